@@ -1,0 +1,1 @@
+"""Makes third-party MCP servers safe to use, from inside the client."""

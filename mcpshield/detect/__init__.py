@@ -1,0 +1,1 @@
+"""Detectors: pure functions over text and JSON, and their data."""
