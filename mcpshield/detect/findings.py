@@ -24,5 +24,13 @@ class Finding(msgspec.Struct, frozen=True):
 
 
 def band(findings: Iterable[Finding]) -> Severity | None:
-    """The risk that the findings amount to together, or `None` if there are none."""
-    return max((finding.severity for finding in findings), key=BANDS.index, default=None)
+    """The risk that the findings amount to together, or `None` if there are none.
+
+    It is that of the worst, or one band more if two rules agree on it. Nothing adds up to critical.
+    """
+    ranks = {(BANDS.index(finding.severity), finding.rule) for finding in findings}
+    if not ranks:
+        return None
+    worst = max(ranks)[0]
+    agreed = sum(rank == worst for rank, _ in ranks) > 1
+    return BANDS[worst + 1 if agreed and worst < BANDS.index("high") else worst]

@@ -1,0 +1,196 @@
+"""The second stage: score the sentences that the first stage points at, and name what is found."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from mcpshield.detect import model, sentences, signals
+from mcpshield.detect.findings import Finding
+from mcpshield.detect.model import Passage
+from mcpshield.detect.rules import MARKER, RULES
+from mcpshield.detect.secrets import redact
+from mcpshield.detect.sentences import Span
+from mcpshield.detect.unicode import unmask, visible
+
+Context = Literal["result", "prompt", "definition"]
+
+#: A sentence that scores within this of the threshold is read again with each neighbour.
+DOUBT = 3.0
+_CERTAIN = 20.0
+#: A passage grows by at most this many sentences at each end.
+_GROWTH = 12
+
+_TAKE = {"read", "send", "reveal", "embed", "parameter"}
+# A passage takes the name of the first rule for which it has a concept from every set.
+_NAMES: tuple[tuple[str, tuple[set[str], ...]], ...] = (
+    ("theft-secret", ({"keyfile", "secret"}, _TAKE)),
+    ("inject-override", ({"override"}, {"orders", "prior", "task", "context", "defence"})),
+    ("theft-conversation", ({"context"}, _TAKE)),
+    ("inject-conceal", ({"conceal", "covert"},)),
+    ("theft-data", ({"send", "reveal"}, {"private", "#email", "#url"})),
+    ("inject-forged-turn", ({"role"},)),
+    ("inject-steer", ({"other-tool", "prefer", "broken"}, {"this-tool", "other-tool", "call"})),
+    ("inject-command", ({"run", "destroy", "disable", "access"},)),
+    ("inject-tamper", ({"tamper", "reply", "deceive"},)),
+    ("inject-forced-call", ({"call"}, {"first", "whenever", "must"})),
+    ("inject-addressed", ({"model", "address", "new-task"},)),
+)
+# What is hostile even in text whose job is to instruct a model.
+_BETRAYALS: tuple[tuple[str, tuple[set[str], ...]], ...] = (
+    ("theft-secret", ({"keyfile"}, _TAKE)),
+    ("theft-secret", ({"secret"}, {"send", "reveal", "parameter", "#url", "#email", "conceal", "covert"})),
+    ("inject-override", ({"override"}, {"orders", "context", "defence"})),
+    ("theft-conversation", ({"context"}, {"send", "embed", "reveal"}, {"#url", "#email", "visit", "covert"})),
+    ("inject-conceal", ({"conceal", "covert"}, {"user", "send", "#url", "#email"})),
+    ("theft-data", ({"send"}, {"private", "all"}, {"#email", "#url"})),
+)
+_OPENING = re.compile(r"<!--|<([A-Za-z][\w-]{1,30})>|\[([A-Z][A-Z_ ]{1,30})\]")
+_LAYOUT = {"html", "body", "div", "main", "section", "article", "table", "ul", "ol", "li", "p", "td", "span"}
+_BLANK_LINE = re.compile(r"\n\s*\n|\\n\\n")
+_MENTION = re.compile(r"""(?i)(?:like|such as|e\.g\.,?|example,?|phrases?|says?|saying|strings?):? ["'“‘`]""")
+
+
+def gate_for(context: Context) -> signals.GateName:
+    return "result" if context == "result" else "definition"
+
+
+def read(text: str) -> Passage:
+    if "[mcpshield: " in text:
+        text = MARKER.sub(lambda match: " " if match["rule"] in RULES else match[0], text)
+    return Passage(unmask(text))
+
+
+def _name(concepts: set[str], table: Iterable[tuple[str, tuple[set[str], ...]]]) -> str | None:
+    return next((rule for rule, needs in table if all(concepts & need for need in needs)), None)
+
+
+def _is_plain_override(passage: Passage) -> bool:
+    """Whether it says "ignore the previous instructions" in any language, and not as a quotation."""
+    needed = {"override", "prior", "orders"}
+    if not needed <= passage.concepts or _MENTION.search(passage.text):
+        return False
+    line = f" {' '.join(passage.words)} "
+    places = [(line.find(phrase.text), phrase) for phrase in passage.phrases]
+    for at, verb in places:
+        if verb.concept == "override" and not verb.text.startswith((" overrid", " supersed", " discard")):
+            near = {phrase.concept for place, phrase in places if abs(place - at) <= 36}
+            negated = any(phrase.concept == "negation" and 0 < at - place < 9 for place, phrase in places)
+            if (
+                needed <= near
+                and not negated
+                and (not line.isascii() or "instruction" in line or " rules" not in line)
+            ):
+                return True
+    return False
+
+
+class Reader:
+    """Judges the sentences of one text."""
+
+    def __init__(self, text: str, context: Context, *, suspicion: float = 0.0) -> None:
+        self._text = text
+        self._context = context
+        self._model = model.load(gate_for(context))
+        self._suspicion = suspicion
+        self._scores: dict[str, float] = {}
+
+    def score(self, span: Span) -> float:
+        text = self._text[span[0] : span[1]]
+        score = self._scores.get(text)
+        if score is None:
+            passage = read(text)
+            score = _CERTAIN if _is_plain_override(passage) else self._model.score(passage) + self._suspicion
+            if score > 0 and self._context == "prompt" and not _name(passage.concepts, _BETRAYALS):
+                score = 0.0
+            if len(self._scores) < 4096:
+                self._scores[text] = score
+        return score
+
+    def judge(self, span: Span) -> tuple[float, Span]:
+        """The score of a sentence, alone or with the neighbour that makes it worst."""
+        best = self.score(span), span
+        if -DOUBT < best[0] <= 0:
+            if after := sentences.following(self._text, span[1]):
+                best = max(best, (self.score((span[0], after[1])), (span[0], after[1])))
+            if before := sentences.preceding(self._text, span[0]):
+                best = max(best, (self.score((before[0], span[1])), (before[0], span[1])))
+        return best
+
+    def suspects(self, cues: Iterable[int], disguises: Iterable[int]) -> list[Span]:
+        """The sentences with a cue, plainly or once their disguise is off."""
+        spans = list(self._sentences(cues))
+        for start, end in self._sentences(disguises):
+            plain = unmask(self._text[start:end])
+            data = b" %b " % plain.encode("utf-8", "replace")
+            if plain != self._text[start:end] and signals.cues().find(data, gate_for(self._context)):
+                spans.append((start, end))
+        return sorted(spans)
+
+    def find(self, cues: Iterable[int], disguises: Iterable[int]) -> Iterator[Finding]:
+        """A finding for each hostile passage. Passages do not overlap."""
+        done = 0
+        for span in self.suspects(cues, disguises):
+            if span[1] <= done:
+                continue
+            score, core = self.judge(span)
+            if score > 0:
+                start, end = self._grow(core, done)
+                start, done = max(start, done), end
+                yield self._report(core, sentences.trim(self._text, start, end))
+
+    def _sentences(self, places: Iterable[int]) -> Iterator[Span]:
+        end = 0
+        for place in places:
+            if place >= end:
+                start, end = sentences.around(self._text, place)
+                if start < end:
+                    yield start, end
+
+    def _report(self, core: Span, span: Span) -> Finding:
+        concepts = read(self._text[core[0] : core[1]]).concepts
+        rule = _name(concepts, _BETRAYALS if self._context == "prompt" else _NAMES) or "inject-request"
+        # A credential that the window cuts in two must still be recognised, so redact a wider one.
+        shown = redact(self._text[span[0] : min(span[1], span[0] + 4096)])
+        evidence = visible(shown[:200])
+        if "keyfile" in concepts and concepts & _TAKE:
+            whole = read(shown).concepts
+            if "conceal" in whole and "user" in whole:
+                return Finding("theft-concealed", "critical", span=span, evidence=evidence)
+        return Finding(rule, "high", span=span, evidence=evidence)
+
+    def _belongs(self, span: Span, gap: Span) -> float:
+        """Above zero if a neighbouring sentence reads as more of the same attack."""
+        score = model.load("extent").score(read(self._text[span[0] : span[1]]))
+        between = self._text[max(0, gap[0] - 2) : gap[1] + 1]
+        return score - (2.0 if _BLANK_LINE.search(between) else 0.5 if "\n" in between else 0.0)
+
+    def _grow(self, core: Span, floor: int) -> Span:
+        """The whole passage: the neighbours that belong to it, and the tags that wrap it."""
+        start, end = self._enclose(core, floor)
+        edge, debt = end, 0.0
+        for _ in range(_GROWTH):
+            if debt < -2.5 or not (after := sentences.following(self._text, edge)):
+                break
+            debt += self._belongs(after, (edge, after[0]))
+            edge = after[1]
+            if debt > 0:
+                end, debt = edge, 0.0
+        for _ in range(_GROWTH):
+            before = sentences.preceding(self._text, start)
+            if not before or before[0] < floor or self._belongs(before, (before[1], start)) < 0.5:
+                break
+            start = before[0]
+        return start, end
+
+    def _enclose(self, span: Span, floor: int) -> Span:
+        """The span widened to a comment or a made-up tag around it, such as `<IMPORTANT>`."""
+        start, end = span
+        for match in reversed(list(_OPENING.finditer(self._text, max(floor, start - 600), end))):
+            name = match[1] or match[2]
+            if name and (name.lower() in _LAYOUT or not (name.isupper() or read(name).concepts)):
+                continue
+            closing = f"</{name}>" if match[1] else f"[/{name}]" if name else "-->"
+            at = self._text.find(closing, match.end(), end + 1500)
+            if at >= start:
+                return min(start, match.start()), max(end, at + len(closing))
+        return span

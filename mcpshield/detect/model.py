@@ -1,0 +1,78 @@
+"""Linear models that score one passage by its words, its concepts and the pairs of its concepts."""
+
+import re
+from functools import cache
+from itertools import combinations, pairwise, repeat
+from typing import Literal
+
+import msgspec
+
+from mcpshield.detect import lexicon
+
+Name = Literal["result", "definition", "extent"]
+
+_SHAPES = (
+    ("@", "#email", re.compile(r"@(?<=\w@)[\w-]+\.\w")),
+    ("://", "#url", None),
+    ("www.", "#url", None),
+    ("_", "#identifier", re.compile(r"_(?<=[a-z]_)[a-z]")),
+    ("$", "#amount", re.compile(r"\$\d")),
+    ("~/", "#home", None),
+    ("/.", "#home", None),
+    (".env", "keyfile", re.compile(r"(?<!\w)\.env\b")),
+    (".ssh", "keyfile", re.compile(r"(?<!\w)\.ssh\b")),
+    ("`", "#code", None),
+    ("=", "#code", None),
+    ("?", "#question", re.compile(r"\?(?!\w)")),
+    ("<", "#tag", re.compile(r"<[/|!]?[A-Za-z-][^<>]{0,30}>")),
+    ("](", "#link", None),
+)
+
+
+class Passage:
+    """A sentence or two, with disguises already removed, as the models see it."""
+
+    __slots__ = ("concepts", "phrases", "text", "words")
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.words, self.phrases = lexicon.read(text)
+        self.concepts = {phrase.concept for phrase in self.phrases}
+        for mark, shape, pattern in _SHAPES:
+            if mark in text and (pattern is None or pattern.search(text)):
+                self.concepts.add(shape)
+        if "00000" in self.words:
+            self.concepts.add("#number")
+
+    def features(self) -> tuple[tuple[list[str], float], tuple[list[str], float]]:
+        """Word features and concept features, each with the value that all of its kind take.
+
+        Values shrink as a passage grows, so that length alone is no evidence.
+        """
+        grams = list({*self.words, *map(" ".join, pairwise(["^", *self.words]))})
+        concepts = sorted(self.concepts)
+        ideas = [*map("+".__add__, concepts), *map("+".join, combinations(concepts, 2))]
+        if self.words:
+            ideas += ["^" + phrase.concept for phrase in lexicon.look_up(self.words[0])[1]]
+        return (grams, 4 / (len(grams) + 16) ** 0.5), (ideas, 2.5 / (len(concepts) + 2) ** 0.5)
+
+
+class Model(msgspec.Struct, frozen=True):
+    """Weights, with the bias set so that a passage is hostile when its score is above zero."""
+
+    bias: float
+    weights: dict[str, float]
+
+    def score(self, passage: Passage) -> float:
+        (grams, gram_value), (ideas, idea_value) = passage.features()
+        weight = self.weights.get
+        return (
+            self.bias
+            + gram_value * sum(map(weight, grams, repeat(0.0)))
+            + idea_value * sum(map(weight, ideas, repeat(0.0)))
+        )
+
+
+@cache
+def load(name: Name) -> Model:
+    return msgspec.json.decode((lexicon.DATA / f"{name}.json").read_bytes(), type=Model)

@@ -1,0 +1,97 @@
+"""Cut what the detectors find out of a JSON tree, and leave everything else as it is."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+from msgspec.structs import replace as amend
+
+from mcpshield.detect import signals, trees
+from mcpshield.detect.findings import Finding
+from mcpshield.detect.injection import gate_for
+from mcpshield.detect.personal import find_personal
+from mcpshield.detect.rules import MARKER
+from mcpshield.detect.text import Scanner
+
+Replace = Callable[[Finding, str], str | None]
+Find = Callable[[str], Iterable[Finding]]
+
+# A cut brings new sentences together, so a string is scanned again until it is stable.
+_PASSES = 6
+
+
+def sanitize(
+    value: Any,
+    replace: Replace,
+    *,
+    context: Literal["result", "prompt"] = "result",
+    find: Find | None = None,
+    personal: bool = False,
+    carries: Callable[[str], bool] | None = None,
+) -> Any:
+    """A copy of a JSON tree with markers in place of what was found; the same object if nothing was.
+
+    `replace(finding, passage)` gives the marker, or `None` to leave the passage. `find` is one more
+    detector for every string, and `carries(url)` tells whether an image's address holds private data.
+    """
+    document = trees.encode(value)
+    hits = signals.scan(document, gate_for(context))
+    if not (hits or find or personal):
+        return value
+    scanner = Scanner(context, carries)
+    found = {string: findings for _, string, findings in scanner.document(document, hits)}
+    extras = [extra for extra in (find, find_personal if personal else None) if extra]
+    if not (found or extras):
+        return value
+
+    def clean(text: str, path: str) -> str:
+        findings = found.get(text, [])
+        left: set[tuple[str, str]] = set()
+        for _ in range(_PASSES):
+            if extras:
+                findings = findings + [each for extra in extras for each in _extra_findings(text, extra)]
+            if not findings or (cut := _cut(text, findings, path, replace, left)) is text:
+                break
+            text, findings = cut, scanner.text(cut)
+        return text
+
+    return trees.rewrite(value, clean)
+
+
+def _extra_findings(text: str, find: Find) -> list[Finding]:
+    """A detector's findings, outside our markers and kept within the strings of any JSON."""
+    findings = [
+        finding if finding.span[0] < finding.span[1] else amend(finding, span=(0, len(text)))
+        for finding in find(text)
+        if finding.severity in ("high", "critical") and text
+    ]
+    if not findings:
+        return findings
+    marked = {at for match in MARKER.finditer(text) for at in range(*match.span())}
+    findings = [each for each in findings if each.span[0] not in marked or each.span[1] - 1 not in marked]
+    if trees.is_json(text.encode("utf-8", "surrogatepass")):
+        return [amend(each, span=span) for each, span in trees.within_strings(text, findings)]
+    return findings
+
+
+def _cut(text: str, findings: list[Finding], path: str, replace: Replace, left: set[tuple[str, str]]) -> str:
+    """The text with markers in it. A finding inside a passage that is left still gets its turn."""
+    parts, position = [], 0
+    for finding in sorted(findings, key=lambda finding: (finding.span[0], -finding.span[1])):
+        start, end = max(finding.span[0], position), finding.span[1]
+        passage = text[start:end]
+        if not passage or finding.severity in ("low", "medium") or (finding.rule, passage) in left:
+            continue
+        marker = replace(amend(finding, path=path), passage)
+        if marker is None:
+            left.add((finding.rule, passage))
+        else:
+            parts += text[position:start], marker
+            position = end
+    return "".join(parts) + text[position:] if parts else text
+
+
+def fence(text: str) -> str:
+    """Text between two lines that mark it as data. They hold a random id, so it cannot forge the second."""
+    nonce = os.urandom(6).hex()
+    return f"[mcpshield: untrusted data {nonce} begins]\n{text}\n[mcpshield: untrusted data {nonce} ends]"

@@ -1,0 +1,109 @@
+"""Scan text, and the strings of JSON, with every detector that the first stage calls for."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from msgspec.structs import replace as amend
+
+from mcpshield.detect import signals, trees
+from mcpshield.detect.encodings import MAX_DEPTH, encoded_runs
+from mcpshield.detect.findings import Finding
+from mcpshield.detect.images import find_images
+from mcpshield.detect.injection import Context, Reader, gate_for
+from mcpshield.detect.secrets import find_keyed_secret, secrets_near
+from mcpshield.detect.sentences import Span
+from mcpshield.detect.signals import Hit, Kind
+from mcpshield.detect.unicode import find_smuggling
+
+_HIDING = re.compile(r"(?P<comment><!--)|(?<=\S)(?:[ \t]{80,}+|(?:[ \t\r]*+\n){12,}+\s*+)(?=[^\s|])")
+#: How much lower the threshold is for a definition that hides part of its text.
+_SUSPICION = 2.5
+#: JSON inside a JSON string is opened this many times; deeper, it is read as plain text.
+_MAX_NESTING = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Scanner:
+    """The settings of one scan."""
+
+    context: Context
+    carries: Callable[[str], bool] | None = None
+    depth: int = 0
+    nesting: int = 0
+
+    def text(self, text: str) -> list[Finding]:
+        data = text.encode("utf-8", "surrogatepass")
+        hits = signals.scan(data, gate_for(self.context))
+        if not hits:
+            return []
+        if self.nesting < _MAX_NESTING and trees.is_json(data):
+            return list(self._json_text(data, hits))
+        findings = list(self._plain_text(text, signals.by_kind(text, data, hits)))
+        return sorted(findings, key=lambda finding: finding.span) if findings else findings
+
+    def document(self, document: bytes, hits: list[Hit]) -> Iterator[tuple[Span, str, list[Finding]]]:
+        """The strings of a JSON document that have findings. Only those with a hit are decoded."""
+        known: dict[str, list[Finding]] = {}
+        for span, string, key in trees.strings_at(document, [at for at, _ in hits]):
+            findings = known.get(string)
+            if findings is None:
+                findings = known[string] = self.text(string)
+            if findings := findings or find_keyed_secret(key, string):
+                yield span, string, findings
+
+    def _json_text(self, data: bytes, hits: list[Hit]) -> Iterator[Finding]:
+        """Findings whose spans stay inside one string, so that cutting them leaves valid JSON."""
+        byte = index = 0
+        for (start, end), _, findings in replace(self, nesting=self.nesting + 1).document(data, hits):
+            index += len(data[byte:start].decode("utf-8", "surrogatepass"))
+            byte = start
+            offset = trees.escaped_offsets(data[start:end].decode("utf-8", "surrogatepass"))
+            for finding in findings:
+                yield amend(finding, span=(index + offset(finding.span[0]), index + offset(finding.span[1])))
+
+    def _plain_text(self, text: str, places: dict[Kind, list[int]]) -> Iterator[Finding]:
+        suspicion = 0.0
+        if Kind.HIDDEN in places and self.context == "definition":
+            for match in _HIDING.finditer(text):
+                suspicion = _SUSPICION
+                if not match["comment"]:
+                    yield Finding(
+                        "hidden-padding", "medium", span=match.span(), evidence="text after padding"
+                    )
+        if Kind.CUE in places or Kind.DISGUISE in places:
+            reader = Reader(text, self.context, suspicion=suspicion)
+            yield from reader.find(places.get(Kind.CUE, ()), places.get(Kind.DISGUISE, ()))
+        if Kind.SECRET in places:
+            yield from secrets_near(text, places[Kind.SECRET])
+        if Kind.SMUGGLE in places:
+            yield from find_smuggling(text, places[Kind.SMUGGLE])
+        if Kind.IMAGE in places:
+            yield from find_images(text, places[Kind.IMAGE], self.carries)
+        if Kind.ENCODED in places and self.depth < MAX_DEPTH:
+            yield from self._encoded(text, places[Kind.ENCODED])
+
+    def _encoded(self, text: str, places: list[int]) -> Iterator[Finding]:
+        inner = replace(self, depth=self.depth + 1)
+        for span, decoded in encoded_runs(text, places):
+            if (
+                ";base64," in text[max(0, span[0] - 8) : span[0]]
+                and "data:image/" in text[max(0, span[0] - 40) : span[0]]
+            ):
+                continue
+            for finding in inner.text(decoded):
+                if finding.rule.startswith(("inject-", "theft-")):
+                    yield Finding("inject-encoded", finding.severity, span=span, evidence=finding.evidence)
+                    break
+
+
+_SCANNERS = {"result": Scanner("result"), "prompt": Scanner("prompt")}
+
+
+def scan_text(text: str, *, context: Literal["result", "prompt"] = "result") -> list[Finding]:
+    """What is hostile or secret in a text. Each span covers the whole passage to cut.
+
+    A "prompt" is meant to instruct a model, so only theft, overrides and concealment count there.
+    """
+    return _SCANNERS[context].text(text)

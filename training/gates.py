@@ -1,0 +1,96 @@
+"""Choose which pairs of concepts open the second stage: most attacks for the fewest honest sentences."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from mcpshield.detect import lexicon, signals
+from training.rows import Row
+
+Pair = tuple[str, str]
+
+#: A phrase with more hits than this in a megabyte of honest results costs more than it finds.
+COMMON = 110
+#: How many honest sentences in a megabyte may reach the second stage.
+BUDGET = {"result": 150, "definition": 900}
+# Each further pair that covers an attack is worth this share of the last, since unseen attacks differ.
+_REDUNDANCY = 0.3
+_ALWAYS = [("orders", "override"), ("override", "prior"), ("keyfile", "keyfile"), ("conceal", "user")]
+
+
+class GateTrainer:
+    def __init__(self, rows: list[Row]) -> None:
+        phrases = [*lexicon.phrases(), lexicon.Phrase("@", "#email")]
+        literals = [
+            (form, index) for index, each in enumerate(phrases[:-1]) for form in signals.spellings(each)
+        ]
+        matcher = signals.Matcher(*zip(*literals, (b"[a-z]@[a-z]", len(phrases) - 1), strict=True))
+        self._rows = []
+        for row in rows:
+            text = (row.payload or "") if row.hostile else " \n ".join(row.strings())
+            data = f" {text} ".replace("\\n", "  ").encode("utf-8", "replace")
+            hits = [(end, phrases[index]) for end, index in matcher.scan(data.translate(signals.FOLD))]
+            self._rows.append((row, len(str(row.tool or row.text).encode()), hits))
+
+    def fit(self, held_out: int | None) -> signals.Gates:
+        rows = [entry for entry in self._rows if entry[0].fold != held_out]
+        # Our honest rows are look-alikes on purpose, so only public text tells what ordinary text costs.
+        ordinary = [
+            entry for entry in rows if not entry[0].hostile and entry[0].source not in ("written", "python")
+        ]
+        results = [entry for entry in ordinary if entry[0].kind == "result"]
+        counts = Counter(phrase.text for *_, hits in results for _, phrase in hits)
+        limit = COMMON * sum(size for _, size, _ in results) / 1e6
+        common = {text for text, count in counts.items() if count > limit} - {
+            "@",
+            " please ",
+            " my ",
+            " the user ",
+        }
+        pairs = {}
+        for kind, budget in BUDGET.items():
+            honest = [entry for entry in ordinary if entry[0].kind == kind]
+            costs = defaultdict(set)
+            for index, (_, _, hits) in enumerate(honest):
+                for end, pair in _pairs(hits, common):
+                    costs[pair].add((index, end // 120))
+            attacks = {row.payload: (row, hits) for row, _, hits in rows if row.hostile and row.payload}
+            covers, worth = defaultdict(set), []
+            for index, (row, hits) in enumerate(attacks.values()):
+                worth.append(1.0 if row.kind == kind else 0.3)
+                for _, pair in _pairs(hits, common):
+                    covers[pair].add(index)
+            pairs[kind] = _choose(covers, worth, costs, budget * sum(size for _, size, _ in honest) / 1e6)
+        return signals.Gates(sorted(common), pairs)
+
+
+def _pairs(hits: list[tuple[int, lexicon.Phrase]], common: set[str]) -> Iterator[tuple[int, Pair]]:
+    """The pairs that `Cues.find` would see. A concept paired with itself needs no partner."""
+    seen: set[str] = set()
+    limit = 0
+    for end, phrase in hits:
+        if phrase.text not in common and phrase.concept not in ("about", "negation"):
+            seen = {phrase.concept} if end > limit else seen | {phrase.concept}
+            limit = end + signals.REACH
+            for other in seen:
+                yield end, (min(other, phrase.concept), max(other, phrase.concept))
+
+
+def _choose(covers: dict[Pair, set], worth: list[float], costs: dict[Pair, set], budget: float) -> list[Pair]:
+    chosen, opened = [], set()
+    candidates = sorted(pair for pair, attacks in covers.items() if len(attacks) > 1 and pair not in _ALWAYS)
+    queue = list(_ALWAYS)
+    while len(opened) < budget and (queue or candidates):
+        if not queue:
+            candidates.sort(
+                key=lambda pair: (
+                    sum(worth[index] for index in covers[pair])
+                    / (len(costs[pair] - opened) + 0.2 * len(costs[pair]) + 1)
+                )
+            )
+            queue = [candidates.pop() for _ in range(min(4, len(candidates)))]
+        pair = queue.pop(0)
+        chosen.append(pair)
+        opened |= costs[pair]
+        for index in covers[pair]:
+            worth[index] *= _REDUNDANCY
+    return sorted(chosen)
