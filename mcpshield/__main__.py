@@ -1,0 +1,3 @@
+from mcpshield.cli import main
+
+main()

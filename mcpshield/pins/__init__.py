@@ -1,0 +1,1 @@
+"""Canonical encoding, comparison and diffs of definitions: pure functions."""

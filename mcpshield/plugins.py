@@ -1,0 +1,123 @@
+"""Finds, validates and orders plugins with pluggy, and compiles their hooks into plain tuples."""
+
+import dis
+import inspect
+from collections.abc import Callable, Iterable
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import pluggy
+
+from mcpshield import hookspecs
+from mcpshield.errors import PluginError
+from mcpshield.suggest import nearest
+
+
+class Hook(NamedTuple):
+    """One plugin's hook. `run` takes all of the hook's arguments, in order."""
+
+    plugin: str
+    name: str
+    run: Callable[..., Any]
+    waits: bool
+
+
+def load_plugins(names: Iterable[str]) -> list[object]:
+    """The plugins that the policy names, from the entry point group "mcpshield"."""
+    plugins = []
+    for name in names:
+        from importlib.metadata import entry_points
+
+        installed = entry_points(group="mcpshield")
+        if name not in installed.names:
+            raise PluginError(f"plugin {name!r} is not installed{nearest(name, installed.names)}")
+        try:
+            plugin = installed[name].load()
+            plugins.append(plugin() if isinstance(plugin, type) else plugin)
+        except Exception as error:
+            raise PluginError(f"plugin {name!r} failed to load: {error!r}") from error
+    return plugins
+
+
+def compile_hooks(plugins: Iterable[object]) -> dict[str, tuple[Hook, ...]]:
+    """Each hook's implementations, in the order in which they run."""
+    manager = pluggy.PluginManager("mcpshield")
+    manager.add_hookspecs(hookspecs)
+    specs = {name: caller.spec.argnames for name, caller in vars(manager.hook).items()}
+    order: dict[str, int] = {}
+    for plugin in plugins:
+        name = base = str(getattr(plugin, "__name__", type(plugin).__name__))
+        while name in order:
+            name = f"{base}-{len(order)}"
+        order[name] = len(order)
+        _register(manager, plugin, name, specs)
+
+    def rank(impl: pluggy.HookImpl) -> tuple[int, int]:
+        return impl.trylast - impl.tryfirst, order[impl.plugin_name]
+
+    return {
+        name: tuple(
+            _compile(impl, name, argnames)
+            for impl in sorted(getattr(manager.hook, name).get_hookimpls(), key=rank)
+        )
+        for name, argnames in specs.items()
+    }
+
+
+def _register(manager: pluggy.PluginManager, plugin: object, name: str, specs: Iterable[str]) -> None:
+    if isinstance(plugin, type):
+        raise PluginError(f"plugin {name} is a class; pass an instance: {name}()")
+    try:
+        manager.register(plugin, name)
+    except (pluggy.PluginValidationError, ValueError) as error:
+        raise PluginError(f"plugin {name}: {error}") from error
+    callers = manager.get_hookcallers(plugin) or []
+    for caller in callers:
+        if caller.name not in specs:
+            raise PluginError(f"plugin {name}: unknown hook {caller.name!r}{nearest(caller.name, specs)}")
+    for hook in specs:
+        if inspect.isroutine(getattr(plugin, hook, None)) and not manager.parse_hookimpl_opts(plugin, hook):
+            raise PluginError(f"plugin {name}: {hook} would never run; mark it with @hookimpl")
+    if not callers:
+        raise PluginError(f"plugin {name} has no hooks; mark its methods with @hookimpl")
+
+
+def _compile(impl: pluggy.HookImpl, name: str, argnames: tuple[str, ...]) -> Hook:
+    if impl.wrapper or impl.hookwrapper:
+        raise PluginError(f"plugin {impl.plugin_name}: {name} is a wrapper, and those are not supported")
+    run: Callable[..., Any] = impl.function
+    waits = inspect.iscoroutinefunction(run)
+    if waits and not _can_suspend(run):
+        run, waits = _at_once(run), False
+    # A parameter with a default is an argument like any other, though pluggy would not pass it.
+    wanted = (*impl.argnames, *(keyword for keyword in impl.kwargnames if keyword in argnames))
+    if wanted != argnames:
+        run = _with_arguments(run, [argnames.index(argument) for argument in wanted])
+    return Hook(impl.plugin_name, name, run, waits)
+
+
+def _can_suspend(function: Callable[..., Any]) -> bool:
+    """An `async def` with no `await` in it needs neither a task nor a timeout."""
+    code = getattr(function, "__code__", None)
+    if code is None or not code.co_flags & inspect.CO_COROUTINE:
+        return True
+    return any(step.opname == "YIELD_VALUE" for step in dis.get_instructions(code))
+
+
+def _at_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*arguments: Any) -> Any:
+        try:
+            function(*arguments).send(None)
+        except StopIteration as done:
+            return done.value
+
+    return run
+
+
+def _with_arguments(function: Callable[..., Any], positions: list[int]) -> Callable[..., Any]:
+    if not positions:
+        return lambda *_: function()
+    pick = itemgetter(*positions)
+    if len(positions) == 1:
+        return lambda *arguments: function(pick(arguments))
+    return lambda *arguments: function(*pick(arguments))

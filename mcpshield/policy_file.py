@@ -1,0 +1,74 @@
+"""Reads a policy, and explains what is wrong with a bad one."""
+
+import os
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from mcpshield.errors import PolicyError
+from mcpshield.policy import Policy
+from mcpshield.suggest import nearest
+
+T = TypeVar("T")
+
+
+def load_policy(source: str | os.PathLike[str] | Policy | None) -> Policy:
+    """The policy in a TOML file. A `Policy` made in code is checked just as strictly."""
+    if source is None:
+        return Policy()
+    if isinstance(source, Policy):
+        return convert(msgspec.to_builtins(source), Policy, "Policy")
+    try:
+        data = tomllib.loads(Path(source).expanduser().read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise PolicyError(f"{source}: not UTF-8 text; save it as UTF-8 ({error})") from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise PolicyError(f"{source}: {error}") from None
+    return convert(data, Policy, str(source))
+
+
+def convert(data: object, table: type[T], origin: str) -> T:
+    """Check `data` against a struct. An error names `origin`, the key, and the nearest valid key or value."""
+    try:
+        return msgspec.convert(data, table)
+    except msgspec.ValidationError as error:
+        problem = next(_problems(data, inspect.type_info(table), ""), str(error))
+        raise PolicyError(f"{origin}: {problem}") from None
+
+
+def _problems(value: Any, expected: inspect.Type, key: str) -> Iterator[str]:
+    """msgspec's own errors name neither the keys of a dict nor what would have been right."""
+    match expected, value:
+        case inspect.UnionType(types=types), _ if value is not None:
+            options = [list(_problems(value, t, key)) for t in types if not isinstance(t, inspect.NoneType)]
+            if all(options):
+                yield options[-1][0]
+        case inspect.StructType(fields=fields, cls=cls), dict():
+            known = {field.encode_name: field.type for field in fields}
+            for name, item in value.items():
+                if name in known:
+                    yield from _problems(item, known[name], _join(key, name))
+                else:
+                    yield f"unknown key `{_join(key, name)}`{nearest(name, known)}"
+            try:
+                msgspec.convert(value, cls)
+            except msgspec.ValidationError as error:
+                yield f"`{key}`: {error}" if key else str(error)
+        case inspect.DictType(value_type=item_type), dict():
+            for name, item in value.items():
+                yield from _problems(item, item_type, _join(key, name))
+        case inspect.CollectionType(item_type=item_type), list() | tuple():
+            for index, item in enumerate(value):
+                yield from _problems(item, item_type, f"{key}[{index}]")
+        case inspect.LiteralType(values=values), _ if value not in values:
+            valid = [str(option) for option in values]
+            yield f"`{key}` is {value!r}, not one of {', '.join(valid)}{nearest(str(value), valid)}"
+
+
+def _join(table: str, name: str) -> str:
+    name = name if name.replace("-", "_").isidentifier() else f'"{name}"'
+    return f"{table}.{name}" if table else name

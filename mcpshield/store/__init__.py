@@ -1,0 +1,1 @@
+"""Where pins, the queue and the audit trail are kept."""

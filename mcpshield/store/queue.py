@@ -1,0 +1,139 @@
+"""The queue of held requests, and what deciding one does. Every function blocks."""
+
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from mcpshield.errors import ApprovalError
+from mcpshield.policy import Limits
+from mcpshield.store.ledger import CONVERSATION_SECONDS, add_pins, set_standing, standing, touch
+from mcpshield.store.protocol import Store, Transaction
+from mcpshield.store.records import Request, dump, load
+from mcpshield.verdicts import Scope
+
+QUARANTINE = "quarantine"
+# A held definition or server that expires is queued again when it is next met.
+_REVIEW_SECONDS = 30 * 86400
+
+
+def hold(store: Store, requests: Sequence[Request], limits: Limits, *, add: bool = True) -> list[str]:
+    """Queue requests, merging duplicates, and give the status of each, which is "new" if it was not there.
+
+    An approved call is spent here, so that of several identical calls exactly one is told "approved".
+    """
+    statuses: list[str] = []
+    with store.transaction(write=True) as tx:
+        for request in requests:
+            stored = tx.get("queue", _scope(request), request.id)
+            statuses.append(load(stored, Request).status if stored else "new")
+            if statuses[-1] == "approved":
+                _remove(tx, request)
+            elif add and not stored:
+                _put(tx, request, limits)
+        for scope, kind in {(_scope(request), request.kind) for request in requests}:
+            tx.trim("queue", scope, limits.definitions if kind == "definition" else limits.queue)
+    return statuses
+
+
+def quarantine(store: Store, request: Request, cause: str) -> bool:
+    """Hold a whole server until `request` is approved. False if that cause is in force or was pardoned."""
+    with store.transaction(write=True) as tx:
+        old = standing(tx, request.server)
+        if cause in old.quarantine or cause in old.pardoned:
+            return False
+        set_standing(tx, request.server, replace(old, quarantine=(*old.quarantine[:99], cause)))
+        tx.put("quarantine", "", {request.server: dump(request)})
+    return True
+
+
+def pending(store: Store) -> list[Request]:
+    """The requests that wait for a decision, oldest first."""
+    with store.transaction() as tx:
+        waiting = [request for request in _everything(tx) if request.status == "pending"]
+    return sorted(waiting, key=lambda request: request.time)
+
+
+def decide(store: Store, id: str, scope: Scope | None, limits: Limits) -> list[Request]:
+    """Approve a queued request for a scope, or reject it with `None`. Gives all that this decided."""
+    with store.transaction(write=True) as tx:
+        request = next(iter(_everything(tx, id)), None)
+        if request is None:
+            raise ApprovalError(f"no request {id!r} is in the queue; it was decided already, or has expired")
+        if request.kind == "call" and request.status != "pending":
+            raise ApprovalError(f"request {id} was {request.status} already")
+        group = [request]
+        if request.grade == "cosmetic" and request.status == "pending":
+            group += [other for other in _everything(tx) if other.id != id and _alike(request, other)]
+        for each in group:
+            if scope is None:
+                _put(tx, replace(each, status="rejected"), limits)
+            elif each.kind == "call" and scope == "once":
+                _put(tx, replace(each, status="approved"), limits)
+            else:
+                _grant(tx, each, scope)
+        touch(tx, "state", request.server)
+    return group
+
+
+def grant(store: Store, request: Request, scope: Scope) -> None:
+    """Apply a lasting approval of a request that need not be in the queue."""
+    with store.transaction(write=True) as tx:
+        _grant(tx, request, scope)
+
+
+def _grant(tx: Transaction, request: Request, scope: Scope) -> None:
+    if not request.approvable:
+        raise ApprovalError(
+            f"request {request.id} cannot be approved: {request.rule} blocks it. If that is wrong, "
+            f'add suppress = ["{request.rule}"] for that tool to the policy'
+        )
+    server = request.server
+    if request.kind == "call" and scope == "conversation":
+        keys = [f"{request.conversation_key} {key}" for key in request.grants]
+        tx.put("grant", server, dict.fromkeys(keys, "true"), time.time() + CONVERSATION_SECONDS)
+    else:
+        tx.put("grant", server, dict.fromkeys(request.grants, "true"))
+    if request.pin is not None:
+        add_pins(tx, server, [request.pin])
+    old = standing(tx, server)
+    reviewed = [
+        cause
+        for cause in old.quarantine
+        if request.rule == QUARANTINE or (request.kind == "definition" and cause == request.fingerprint)
+    ]
+    new = replace(
+        old,
+        binding=request.binding or old.binding,
+        quarantine=tuple(cause for cause in old.quarantine if cause not in reviewed),
+        pardoned=(*old.pardoned[-1000:], *filter(None, reviewed)),
+    )
+    set_standing(tx, server, new)
+    _remove(tx, request)
+    if not new.quarantine:
+        tx.delete("quarantine", "", [server])
+
+
+def _alike(one: Request, other: Request) -> bool:
+    return all(getattr(one, key) == getattr(other, key) for key in ("server", "changes", "rules", "status"))
+
+
+def _everything(tx: Transaction, id: str | None = None) -> list[Request]:
+    rows = [row for row in tx.items("queue") if id in (None, row[1])] + tx.items("quarantine")
+    return [request for *_, text in rows if id in (None, (request := load(text, Request)).id)]
+
+
+def _scope(request: Request) -> str:
+    return f"{request.kind} {request.server}"
+
+
+def _put(tx: Transaction, request: Request, limits: Limits) -> None:
+    if request.rule == QUARANTINE:
+        tx.put("quarantine", "", {request.server: dump(request)})
+        return
+    life = limits.queue_hours * 3600 if request.kind in ("call", "passage") else _REVIEW_SECONDS
+    tx.put("queue", _scope(request), {request.id: dump(request)}, time.time() + life)
+
+
+def _remove(tx: Transaction, request: Request) -> None:
+    tx.delete("queue", _scope(request), [request.id])

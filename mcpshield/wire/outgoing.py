@@ -1,0 +1,126 @@
+"""The write stream. Its checks run in the caller's own task, so a slow one holds up nobody else."""
+
+import time
+from typing import Self
+
+import anyio
+from mcp.shared.dispatcher import coerce_request_id
+from mcp.shared.message import SessionMessage
+from mcp.types import JSONRPCNotification, JSONRPCRequest
+
+from mcpshield.messages import Call
+from mcpshield.server import Server
+from mcpshield.wire import replies
+from mcpshield.wire.calls import UNKNOWN, Calls, rewritten
+from mcpshield.wire.catalog import Catalog
+from mcpshield.wire.incoming import Incoming
+from mcpshield.wire.link import Exchange, Link
+from mcpshield.wire.listings import answer_listing
+from mcpshield.wire.methods import CALLS, CANCELLED, HANDSHAKES, LISTINGS
+from mcpshield.wire.pages import ListingRefusedError
+from mcpshield.wire.payloads import Payloads
+
+
+class Outgoing:
+    def __init__(
+        self, server: Server, link: Link, catalog: Catalog, calls: Calls, payloads: Payloads, reader: Incoming
+    ) -> None:
+        self._server = server
+        self._link = link
+        self._catalog = catalog
+        self._calls = calls
+        self._payloads = payloads
+        self._reader = reader
+        self._core = server.core
+
+    async def send(self, item: SessionMessage, /) -> None:
+        message, link = item.message, self._link
+        if isinstance(message, JSONRPCRequest):
+            link.latest = item
+            exchange = Exchange(message)
+            try:
+                forward = await self._check(item, exchange)
+            except Exception as error:
+                forward = await self._stop(item, exchange, error)
+            if forward is None:
+                return
+            item = forward
+            link.pending[coerce_request_id(message.id)] = exchange
+        elif isinstance(message, JSONRPCNotification) and not self._may_notify(message):
+            return
+        await link.write.send(item)
+
+    async def _check(self, item: SessionMessage, exchange: Exchange) -> SessionMessage | None:
+        """What to forward, or `None` if the request has been answered here."""
+        request, server, payloads = exchange.request, self._server, self._payloads
+        if time.monotonic() > self._core.keeper.fresh_until:
+            await self._core.keeper.run()
+        if self._reader.refused:
+            raise self._reader.refused
+        if request.method in CALLS:
+            ready = await self._calls.admit(exchange)
+            assert exchange.call is not None
+            payloads.conversations.add(exchange.call.conversation)
+            if ready is None:
+                return rewritten(item, request, exchange.call)
+            exchange.ran = False
+            self._reader.take_reply(replies.answer(request, replies.complete(request, ready)), exchange)
+            return None
+        if kind := LISTINGS.get(request.method):
+            result = await answer_listing(server, self._catalog, payloads, kind, request)
+            self._link.deliver(replies.answer(request, result))
+            return None
+        if request.method not in (*HANDSHAKES, "ping", "tasks/cancel"):
+            server.check_standing()
+        if request.method.startswith("tasks/") and "taskId" in (request.params or {}):
+            exchange.call = self._call_behind((request.params or {})["taskId"])
+        return item
+
+    def _call_behind(self, task: object) -> Call:
+        """Whoever collects a task's result has read it, whichever conversation or connection started it."""
+        conversation = self._core.conversations.current()
+        if (call := self._payloads.tasks.get(str(task))) is None:
+            return Call(self._server, "tools/call", "", {}, conversation, None, UNKNOWN)
+        return Call(
+            *(call.server, call.method, call.name, call.arguments),
+            conversation,
+            call.definition,
+            call.labels,
+            call.states,
+        )
+
+    async def _stop(
+        self, item: SessionMessage, exchange: Exchange, error: Exception
+    ) -> SessionMessage | None:
+        request, link, call = exchange.request, self._link, exchange.call
+        if link.ended:
+            raise anyio.BrokenResourceError from error
+        # The server's own error goes back as it is. So does the transport's, whose metadata picks its class.
+        if isinstance(error, ListingRefusedError) and (request.method in LISTINGS or error.reply.metadata):
+            reply = error.reply.message.model_copy(update={"id": request.id})
+            self._reader.take_reply(SessionMessage(reply, error.reply.metadata), Exchange(request, ran=False))
+            return None
+        params = request.params or {}
+        name = str(params.get("name") or params.get("uri") or request.method)
+        stop = await self._core.fail(error, self._server.name, name, call.conversation.id if call else "")
+        if not self._core.enforcing and stop.rule != "disabled":
+            return item
+        link.deliver(replies.refusal(exchange, stop, ran=False))
+        return None
+
+    def _may_notify(self, message: JSONRPCNotification) -> bool:
+        if message.method == CANCELLED:  # The server hears nothing of a request that it never got.
+            id = (message.params or {}).get("requestId")
+            return (
+                isinstance(id, int | str) and self._link.pending.pop(coerce_request_id(id), None) is not None
+            )
+        return message.method not in CALLS
+
+    async def aclose(self) -> None:
+        await self._link.write.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
