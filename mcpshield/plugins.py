@@ -10,6 +10,7 @@ import pluggy
 
 from mcpshield import hookspecs
 from mcpshield.errors import PluginError
+from mcpshield.policy import Policy
 from mcpshield.suggest import nearest
 
 
@@ -22,10 +23,10 @@ class Hook(NamedTuple):
     waits: bool
 
 
-def load_plugins(names: Iterable[str]) -> list[object]:
-    """The plugins that the policy names, from the entry point group "mcpshield"."""
-    plugins = []
-    for name in names:
+def load_plugins(given: Iterable[object], policy: Policy) -> list[object]:
+    """The given plugins, then those that the policy names from the entry point group "mcpshield"."""
+    plugins = list(given)
+    for name in policy.plugins:
         from importlib.metadata import entry_points
 
         installed = entry_points(group="mcpshield")

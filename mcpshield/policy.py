@@ -2,7 +2,7 @@
 
 import re
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -53,6 +53,13 @@ class ServerPolicy(Table, frozen=True):
     suppress: tuple[str, ...] = ()
     masks: tuple[str, ...] = ()
     tools: dict[str, ToolPolicy] = {}
+    # How the gateway reaches the server. `env` and `headers` also add to those of a wrapped one.
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    cwd: str | None = None
+    url: str | None = None
+    env: dict[str, str] = {}
+    headers: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         _check_masks(self.masks)
@@ -122,6 +129,19 @@ class Audit(Table, frozen=True):
     days: Amount = 30
 
 
+class Skills(Table, frozen=True):
+    """What skills may do."""
+
+    hosts: tuple[str, ...] = ()
+
+
+class Role(Table, frozen=True):
+    """What a gateway token may do: `tools` are globs over "server.tool"."""
+
+    tools: tuple[str, ...] = ()
+    admin: bool = False
+
+
 class Limits(Table, frozen=True):
     """Bounds on what a server, a hook or a conversation may take."""
 
@@ -144,10 +164,15 @@ class Policy(Table, frozen=True):
     mode: Literal["enforce", "audit"] = "enforce"
     default: Literal["allow", "ask", "deny"] = "allow"
     recheck: Recheck = "adaptive"
+    lock: str | None = None
+    lock_key: str | None = None
     plugins: tuple[str, ...] = ()
+    settings: dict[str, dict[str, Any]] = {}
     servers: dict[str, ServerPolicy] = {}
     rules: tuple[Rule, ...] = ()
     egress: Egress = Egress()
     sanitize: Sanitize = Sanitize()
     audit: Audit = Audit()
     limits: Limits = Limits()
+    skills: Skills = Skills()
+    roles: dict[str, Role] = {}

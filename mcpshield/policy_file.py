@@ -28,7 +28,11 @@ def load_policy(source: str | os.PathLike[str] | Policy | None) -> Policy:
         raise PolicyError(f"{source}: not UTF-8 text; save it as UTF-8 ({error})") from None
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise PolicyError(f"{source}: {error}") from None
-    return convert(data, Policy, str(source))
+    policy = convert(data, Policy, str(source))
+    if policy.lock is None:
+        return policy
+    folder = Path(source).expanduser().absolute().parent
+    return msgspec.structs.replace(policy, lock=str(folder / Path(policy.lock).expanduser()))
 
 
 def convert(data: object, table: type[T], origin: str) -> T:

@@ -55,13 +55,13 @@ class Server:
         self.ledger = core.ledger
         self.store = core.ledger.store
         self.view = core.keeper.view(name, core.volatile if in_process else core.ledger)
+        self.locked: Baseline | None = None
         self.capabilities: Json | None = None
         self.state: dict[object, Any] = {}
 
-    @property
-    def baseline(self) -> Baseline:
-        """The server's pins."""
-        return self.view.baseline
+    def baseline(self, kind: Kind) -> Baseline:
+        """The server's pins: the lock's if there is one, though no lock has the text of a prompt."""
+        return self.view.baseline if self.locked is None or kind == "content" else self.locked
 
     @property
     def pin_ledger(self) -> Ledger:

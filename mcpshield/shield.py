@@ -18,9 +18,10 @@ from mcpshield.policy import Policy
 from mcpshield.policy_file import load_policy
 from mcpshield.store import queue
 from mcpshield.store.ledger import Ledger
+from mcpshield.store.opening import open_store
 from mcpshield.store.protocol import Store
 from mcpshield.store.records import Request
-from mcpshield.store.sqlite import SQLiteStore, default_path
+from mcpshield.store.sqlite import default_path
 from mcpshield.verdicts import Approval, Scope
 from mcpshield.wire.targets import Target, opener
 from mcpshield.wire.transport import GuardedTransport
@@ -49,8 +50,8 @@ class Shield:
         self.store = open_store(store)
         conversations = Conversations()
         keeper = Keeper(Ledger(self.store), conversations, self.policy.audit.days)
-        guards = built_in(self.policy, keeper.buffer, _own_paths(policy, self.store))
-        hooks = compile_hooks([*plugins, *load_plugins(self.policy.plugins), *guards])
+        guards = built_in(self.policy, keeper.buffer, _own_paths(self.store, policy, self.policy.lock))
+        hooks = compile_hooks([*load_plugins(plugins, self.policy), *guards])
         chain = Chain(hooks, self.policy.limits.hook_seconds)
         self._core = Core(self.policy, chain, keeper, conversations, approver)
 
@@ -83,20 +84,13 @@ class Shield:
         return await approvals.decide(self._core, id, None)
 
 
-def open_store(store: PathLike | Store | None) -> Store:
-    if isinstance(store, Store):
-        return store
-    return SQLiteStore(None if store == "memory" else store or default_path())
-
-
-def _own_paths(policy: object, store: Store) -> list[str]:
+def _own_paths(store: Store, *files: object) -> list[str]:
     """The shield's own files, which no tool may touch."""
     default = default_path()
     paths = [default.parent] if default.parent.name.strip(".") == "mcpshield" else []
     for file in {default, getattr(store, "path", None) or default}:
         paths += [Path(f"{file}{suffix}") for suffix in ("", "-wal", "-shm")]
-    if isinstance(policy, str | os.PathLike):
-        paths.append(Path(policy))
+    paths += [Path(file) for file in files if isinstance(file, str | os.PathLike)]
     return sorted(
         {str(form) for path in paths for form in (path.expanduser().absolute(), path.expanduser().resolve())}
     )

@@ -1,8 +1,15 @@
-"""The `mcpshield` command. A command imports what it needs when it runs, so that `--help` is quick."""
+"""The `mcpshield` command. Each module here is one command: a function of its own name, or a group `app`.
+
+A command imports what it needs when it runs, so that `--help` is quick.
+"""
+
+import pkgutil
+import sys
+from importlib import import_module
 
 import typer
 
-from mcpshield.cli import demo
+from mcpshield.errors import ShieldError
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
@@ -17,8 +24,22 @@ def _root() -> None:
     """
 
 
-app.command()(demo.demo)
+for _name in (found.name for found in pkgutil.iter_modules(__path__) if not found.name.startswith("_")):
+    _module = import_module(f"{__name__}.{_name}")
+    if hasattr(_module, "app"):
+        app.add_typer(_module.app, name=_name)
+    else:
+        app.command(_name)(getattr(_module, _name))
 
 
 def main() -> None:
-    app()
+    try:
+        app()
+    except (ShieldError, OSError) as error:
+        from mcpshield.detect.unicode import visible
+
+        print(
+            f"mcpshield: {visible(str(error).removeprefix('mcpshield: '), keep_newlines=True)}",
+            file=sys.stderr,
+        )
+        sys.exit(2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from mcpshield.guards import locking, scrubbing, skills
 from mcpshield.guards.arguments import Arguments
 from mcpshield.guards.audit import Audit
 from mcpshield.guards.behaviour import Behaviour
@@ -19,7 +20,10 @@ from mcpshield.policy import Policy
 def built_in(policy: Policy, write: Callable[[Event], None], own_paths: Sequence[str]) -> list[object]:
     rules = Rules(policy)
     return [
+        *locking.guards(policy),
         *(Binding(), Scanning(), Pinning(), Labelling()),
+        *skills.guards(policy),
+        *scrubbing.guards(policy),
         *(Behaviour(), Arguments(own_paths), rules, Sanitising(rules), Flows()),
         Audit(write),
     ]

@@ -11,7 +11,7 @@ from mcpshield.verdicts import Verdict
 class Binding:
     @hookimpl(trylast=True)
     async def check_server(self, server: Server) -> Verdict | None:
-        if server.binding is None or not server.settings.pin:
+        if server.binding is None or not server.settings.pin or server.locked is not None:
             return None
         if server.view.standing.binding is None:
             await server.update(partial(server.ledger.bind, server.name, server.binding))

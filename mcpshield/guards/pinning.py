@@ -31,6 +31,7 @@ _DECLARED: dict[Kind, str] = {
 }
 _NEW = ask("it was not there at first contact", rule="definition-new")
 _UNREVIEWED = ask("the strict preset trusts nothing until it is approved or locked", rule="definition-new")
+_UNLOCKED = deny("the lock does not list this version; review it and run `mcpshield lock`", rule="not-locked")
 _REPEATED = deny("the listing has this name twice, with different content", rule="definition-repeated")
 _fingerprint = attrgetter("fingerprint")
 _NAMELESS = deny("it has no name", rule="malformed")
@@ -44,10 +45,10 @@ class Pinning:
         if kind == "resource":
             definitions = [each for each in definitions if server.settings.pins_resource(each.name)]
         verdicts = _ambiguous(definitions)
-        if not server.settings.pin:
+        if not server.settings.pin and server.locked is None:
             return verdicts
-        pinned = server.baseline.fingerprints.get(kind, set())
-        if kind in server.baseline.sealed and pinned.issuperset(map(_fingerprint, definitions)):
+        pinned = server.baseline(kind).fingerprints.get(kind, set())
+        if kind in server.baseline(kind).sealed and pinned.issuperset(map(_fingerprint, definitions)):
             return verdicts
         return self._compare(server, kind, definitions, verdicts)
 
@@ -55,7 +56,7 @@ class Pinning:
         self, server: Server, kind: Kind, definitions: Sequence[Definition], ambiguous: dict[str, Verdict]
     ) -> dict[str, Verdict]:
         await ensure_scanned(definitions)
-        if kind != "content" and kind not in server.baseline.sealed:
+        if kind != "content" and kind not in server.baseline(kind).sealed:
             await _take_baseline(server, kind, definitions)
         unmatched = [each for each in definitions if each.name not in ambiguous and not _matches(each)]
         if welcome := [each for each in unmatched if _is_welcome(each)]:
@@ -72,6 +73,8 @@ class Pinning:
                 await server.quarantine(reason, cause=definition.fingerprint)
                 definition.cache[Pinning] = True
         await _record(server, [each for each in unmatched if each.name in verdicts], "held")
+        if server.locked is not None and kind != "content":  # Only a new lock can admit these.
+            verdicts = {name: replace(_UNLOCKED, diff=verdict.diff) for name, verdict in verdicts.items()}
         return verdicts | ambiguous
 
 
@@ -127,11 +130,15 @@ async def _take_baseline(server: Server, kind: Kind, definitions: Sequence[Defin
 
 
 def _pins(definition: Definition) -> list[Pin]:
-    return definition.server.baseline.pins.get((definition.kind, redact(definition.name)), [])
+    return definition.server.baseline(definition.kind).pins.get(
+        (definition.kind, redact(definition.name)), []
+    )
 
 
 def _matches(definition: Definition) -> bool:
-    return definition.fingerprint in definition.server.baseline.fingerprints.get(definition.kind, ())
+    return definition.fingerprint in definition.server.baseline(definition.kind).fingerprints.get(
+        definition.kind, ()
+    )
 
 
 def _is_welcome(definition: Definition) -> bool:
@@ -141,8 +148,8 @@ def _is_welcome(definition: Definition) -> bool:
         return False
     if definition.kind == "content":
         return server.policy.preset != "strict"
-    invited = server.settings.new_tools == "scan" and definition.kind == "tool"
-    return (invited or definition.fingerprint in server.baseline.sealed) and not is_risky(
+    invited = server.settings.new_tools == "scan" and definition.kind == "tool" and server.locked is None
+    return (invited or definition.fingerprint in server.baseline(definition.kind).sealed) and not is_risky(
         definition.cache[scan]
     )
 
@@ -165,7 +172,9 @@ def _judge(definition: Definition) -> Verdict | None:
     if _matches(definition):
         return None
     if not pins:
-        if definition.fingerprint in server.baseline.sealed:  # The scanner holds it, and says why.
+        if (
+            definition.fingerprint in server.baseline(definition.kind).sealed
+        ):  # The scanner holds it, and says why.
             return None
         return _UNREVIEWED if server.policy.preset == "strict" else _NEW
     key = _judge, len(pins)

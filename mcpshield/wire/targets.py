@@ -15,6 +15,7 @@ from mcp.server import Server as LowLevelServer
 from mcp.server.mcpserver import MCPServer
 
 from mcpshield.detect.secrets import redact
+from mcpshield.server import Server
 from mcpshield.store.ledger import Ledger
 from mcpshield.store.records import Binding
 
@@ -32,6 +33,10 @@ class Opener(msgspec.Struct, frozen=True):
     open: Callable[[], Transport]
     binding: Binding | None = None
     in_process: bool = False
+
+    async def connect(self, server: Server) -> Transport:
+        """The inner transport of one connection to a server that has been admitted."""
+        return self.open()
 
 
 def opener(target: Target, ledger: Ledger) -> Opener:

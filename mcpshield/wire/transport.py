@@ -62,7 +62,7 @@ class GuardedTransport:
         try:
             await server.update(_load_detectors)
             await _admit(server)
-            async with opener.open() as (read, write), _task_group() as tasks:
+            async with await opener.connect(server) as (read, write), _task_group() as tasks:
                 link = Link(read, write, tasks)
                 catalog = server.listings = Catalog(server, link)
                 calls, payloads = Calls(server, link, catalog), Payloads(server, link, catalog.review)
