@@ -1,0 +1,69 @@
+"""Reads the files that people hand in: JSON with or without comments, JSON Lines and TOML."""
+
+import json
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import jsonc
+import msgspec
+
+from mcpshield.errors import ShieldError
+
+PathLike = str | os.PathLike[str]
+
+
+def read_text(path: PathLike) -> str:
+    """A file's text, in whichever Unicode encoding it was saved, with plain line ends."""
+    try:
+        data = Path(path).expanduser().read_bytes()
+        text = data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise ShieldError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ShieldError(f"{path}: line {line} is not UTF-8 text; save the file as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def read_document(path: PathLike) -> Any:
+    """The value in a file: TOML or JSON Lines if it is so named, else JSON."""
+    return parse(read_text(path), path)
+
+
+def parse(text: str, path: PathLike) -> Any:
+    if not text.strip():
+        raise ShieldError(f"{path}: the file is empty")
+    suffix = Path(path).suffix.lower()
+    try:
+        if suffix == ".toml":
+            return tomllib.loads(text)
+        if suffix in (".jsonl", ".ndjson"):
+            lines = enumerate(text.split("\n"))
+            return [_json(line, path, before) for before, line in lines if line.strip()]
+        return _json(text, path)
+    except tomllib.TOMLDecodeError as error:
+        raise ShieldError(f"{path}: not valid TOML: {error}") from None
+    except RecursionError:
+        raise ShieldError(f"{path}: it is nested too deeply to be read") from None
+
+
+def _json(text: str, path: PathLike, lines_before: int = 0) -> Any:
+    try:
+        return msgspec.json.decode(text)  # Many times quicker, for the large files that have no comments.
+    except msgspec.DecodeError:
+        pass
+    try:
+        return jsonc.loads(text)
+    except json.JSONDecodeError as error:
+        if not error.doc[error.pos :].strip():
+            raise ShieldError(f"{path}: not valid JSON: it ends too soon, so it may be cut off") from None
+        # The parser counts lines after it has dropped comments and trailing commas.
+        where = "at" if text.startswith(error.doc[: error.pos]) else "at or after"
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        raise ShieldError(
+            f"{path}: not valid JSON: {cause} {where} line {error.lineno + lines_before}"
+        ) from None
+    except ValueError as error:  # A number of thousands of digits.
+        raise ShieldError(f"{path}: not valid JSON: {error}") from None
