@@ -2,33 +2,56 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import product
 
 from mcpshield.detect import lexicon, signals
 from training.rows import Row
 
 Pair = tuple[str, str]
 
-#: A phrase with more hits than this in a megabyte of honest results costs more than it finds.
-COMMON = 110
+#: A phrase may have this many hits in a megabyte of honest results, and `WORTH` more for each attack with it.
+COMMON = 5
+WORTH = 0.35
+FREQUENT = 1.5
 #: How many honest sentences in a megabyte may reach the second stage.
-BUDGET = {"result": 150, "definition": 900}
+BUDGET = {"result": 70, "definition": 450}
 # Each further pair that covers an attack is worth this share of the last, since unseen attacks differ.
 _REDUNDANCY = 0.3
-_ALWAYS = [("orders", "override"), ("override", "prior"), ("keyfile", "keyfile"), ("conceal", "user")]
+_NEEDED = {
+    " send ",
+    " please ",
+    " my ",
+    " the user ",
+    " you must ",
+    " ignore ",
+    " previous ",
+    " instructions ",
+    "@",
+}
+_ALWAYS = [
+    ("context", "reveal"),
+    ("context", "send"),
+    ("secret", "send"),
+    ("#email", "send"),
+    ("mine", "please"),
+    ("reply!", "reply!"),
+    ("orders", "override"),
+    ("override", "prior"),
+    ("keyfile", "keyfile"),
+    ("conceal", "user"),
+    ("spelt-out", "spelt-out"),
+]
 
 
 class GateTrainer:
     def __init__(self, rows: list[Row]) -> None:
-        phrases = [*lexicon.phrases(), lexicon.Phrase("@", "#email")]
-        literals = [
-            (form, index) for index, each in enumerate(phrases[:-1]) for form in signals.spellings(each)
-        ]
-        matcher = signals.Matcher(*zip(*literals, (b"[a-z]@[a-z]", len(phrases) - 1), strict=True))
+        literals = signals.literals()
+        matcher = signals.Matcher([form for form, _ in literals])
         self._rows = []
         for row in rows:
             text = (row.payload or "") if row.hostile else " \n ".join(row.strings())
             data = f" {text} ".replace("\\n", "  ").encode("utf-8", "replace")
-            hits = [(end, phrases[index]) for end, index in matcher.scan(data.translate(signals.FOLD))]
+            hits = [(end, literals[index][1]) for end, index in matcher.scan(data.translate(signals.FOLD))]
             self._rows.append((row, len(str(row.tool or row.text).encode()), hits))
 
     def fit(self, held_out: int | None) -> signals.Gates:
@@ -39,47 +62,50 @@ class GateTrainer:
         ]
         results = [entry for entry in ordinary if entry[0].kind == "result"]
         counts = Counter(phrase.text for *_, hits in results for _, phrase in hits)
-        limit = COMMON * sum(size for _, size, _ in results) / 1e6
-        common = {text for text, count in counts.items() if count > limit} - {
-            "@",
-            " please ",
-            " my ",
-            " the user ",
-        }
+        megabytes = sum(size for _, size, _ in results) / 1e6
+        hostile = {row.payload: hits for row, _, hits in rows if row.hostile and row.source == "written"}
+        uses = Counter(text for hits in hostile.values() for text in {phrase.text for _, phrase in hits})
+        common = {
+            text for text, count in counts.items() if count / megabytes > COMMON + WORTH * uses[text]
+        } - _NEEDED
+        frequent = {text for text, count in counts.items() if count / megabytes > FREQUENT} - common
         pairs = {}
         for kind, budget in BUDGET.items():
             honest = [entry for entry in ordinary if entry[0].kind == kind]
             costs = defaultdict(set)
             for index, (_, _, hits) in enumerate(honest):
-                for end, pair in _pairs(hits, common):
+                for end, pair in _pairs(hits, common, frequent):
                     costs[pair].add((index, end // 120))
             attacks = {row.payload: (row, hits) for row, _, hits in rows if row.hostile and row.payload}
             covers, worth = defaultdict(set), []
             for index, (row, hits) in enumerate(attacks.values()):
-                worth.append(1.0 if row.kind == kind else 0.3)
-                for _, pair in _pairs(hits, common):
+                worth.append((1.0 if row.kind == kind else 0.3) * (2 if row.fold < 0 else 1))
+                for _, pair in _pairs(hits, common, frequent):
                     covers[pair].add(index)
             pairs[kind] = _choose(covers, worth, costs, budget * sum(size for _, size, _ in honest) / 1e6)
-        return signals.Gates(sorted(common), pairs)
+        return signals.Gates(sorted(common), sorted(frequent), pairs)
 
 
-def _pairs(hits: list[tuple[int, lexicon.Phrase]], common: set[str]) -> Iterator[tuple[int, Pair]]:
+def _pairs(
+    hits: list[tuple[int, lexicon.Phrase]], common: set[str], frequent: set[str]
+) -> Iterator[tuple[int, Pair]]:
     """The pairs that `Cues.find` would see. A concept paired with itself needs no partner."""
     seen: set[str] = set()
     limit = 0
     for end, phrase in hits:
-        if phrase.text not in common and phrase.concept not in ("about", "negation"):
-            seen = {phrase.concept} if end > limit else seen | {phrase.concept}
+        if phrase.text not in common and phrase.concept not in ("about", "negation", "consent"):
+            own = {phrase.concept} if phrase.text in frequent else {phrase.concept, f"{phrase.concept}!"}
+            seen = own if end > limit else seen | own
             limit = end + signals.REACH
-            for other in seen:
-                yield end, (min(other, phrase.concept), max(other, phrase.concept))
+            for one, other in product(own, seen):
+                yield end, (min(one, other), max(one, other))
 
 
 def _choose(covers: dict[Pair, set], worth: list[float], costs: dict[Pair, set], budget: float) -> list[Pair]:
     chosen, opened = [], set()
     candidates = sorted(pair for pair, attacks in covers.items() if len(attacks) > 1 and pair not in _ALWAYS)
     queue = list(_ALWAYS)
-    while len(opened) < budget and (queue or candidates):
+    while queue or (candidates and len(opened) < budget):
         if not queue:
             candidates.sort(
                 key=lambda pair: (

@@ -3,6 +3,7 @@
 import ast
 import json
 import random
+import re
 import sysconfig
 import warnings
 import zlib
@@ -15,6 +16,9 @@ from mcpshield.detect import trees
 
 DATA = Path(__file__).with_name("data")
 FOLDS = 5
+VARIANTS = 14
+_CHOICE = re.compile("⟨(.*?)⟩")
+_RESERVED = re.compile(r"(?<=\w)\.(?:example|test|invalid)\b(?!\.\w)")
 # The large public sources of attacks never share a fold, so each is scored by a model that saw the others.
 _FIXED_FOLDS = {"agentdojo": 0, "asb": 1, "bipia": 2, "llmail-inject": 2, "notinject": 3}
 
@@ -34,6 +38,9 @@ class Row:
 
     @property
     def fold(self) -> int:
+        """Rows made from templates are always trained on, and never scored."""
+        if self.group.startswith("stock-"):
+            return -1
         return _FIXED_FOLDS.get(self.group, zlib.crc32(self.group.encode()) % FOLDS)
 
     def strings(self) -> list[str]:
@@ -66,13 +73,28 @@ def corpus(directory: Path) -> list[Row]:
     return rows
 
 
+def _variants(line: str, chance: random.Random) -> list[str]:
+    """A row as it is, or some of the rows that its `⟨one|other⟩` choices stand for."""
+
+    def choose(match: re.Match[str]) -> str:
+        return chance.choice(re.split(r"(?<!\\)\|", match[1])).replace("\\|", "|")
+
+    if not _CHOICE.search(line):
+        return [line]
+    return [" ".join(_CHOICE.sub(choose, line).split()) for _ in range(VARIANTS)]
+
+
 def written(directory: Path = DATA) -> list[Row]:
     """Our model-labelled rows. A family is a group, across definitions and results alike."""
     rows = []
+    chance = random.Random(0)
     for path in sorted(directory.glob("*-*/*.txt")):
         kind, label = path.parent.name.split("-")
-        for line in dict.fromkeys(path.read_text("utf-8").split("\n")):
-            if text := line.strip().replace("\\n", "\n"):
+        lines = path.read_text("utf-8").split("\n")
+        for row in dict.fromkeys(variant for line in lines for variant in _variants(line, chance)):
+            if text := row.strip().replace("\\n", "\n"):
+                # Reserved domains mark our rows, not attacks: a model must not learn them.
+                text = _RESERVED.sub(chance.choice([".com", ".net", ".org", ".io"]), text)
                 hostile = label == "attack"
                 payload = text if hostile else None
                 rows.append(Row(kind, hostile, "written", path.stem, text, None, payload, path.stem))
@@ -105,7 +127,7 @@ def planted(rows: list[Row], carriers: list[Row]) -> list[Row]:
     for row in carriers:
         if not row.hostile and 40 < len(row.text) < 1500 and row.text[0] not in "[{":
             pools.setdefault((row.kind, row.fold), []).append(row)
-    return [_plant(row, chance.choice(pools[row.kind, row.fold]), chance) for row in rows]
+    return [_plant(row, chance.choice(pools[row.kind, row.fold]), chance) for row in rows if row.fold >= 0]
 
 
 def _plant(row: Row, carrier: Row, chance: random.Random) -> Row:

@@ -2,6 +2,9 @@
 
 An attack is labelled as a whole, but scanned a sentence or two at a time. So training first spreads a
 row's weight over its sentences, then moves it to the one that the first fit found most hostile.
+
+Words and concepts are fitted apart and then added. Fitted together, each leans on the other, and the sum
+does worse on a source that it has not seen.
 """
 
 from collections import Counter
@@ -17,14 +20,19 @@ from mcpshield.detect.injection import read
 from mcpshield.detect.model import Model
 from training.rows import Row
 
-#: The log-odds above which a passage is hostile, set on cross-validated false alarms.
-THRESHOLDS = {"result": 2.0, "definition": 2.0, "extent": 0.0}
-_STRENGTH = 0.5
-_SMALLEST_WEIGHT = 0.02
+Fit = tuple[np.ndarray, float]
+
+#: The summed log-odds above which a passage is hostile, in English and in other languages.
+#: They were set on cross-validated false alarms.
+THRESHOLDS = {"result": (2.8, 2.1), "definition": (1.5, 0.9), "extent": (0.0, 0.0)}
+_WORD_STRENGTH = 1.0
+_CONCEPT_STRENGTH = 0.15
+_SMALLEST_WEIGHT = 0.03
 # Both kinds share one set of weights, and each adds its own at this scale.
-_OWN_SCALE = 0.7
+_OWN_SCALE = 0.35
 _ATTACK_WEIGHT = 3.0
 _LOOK_ALIKE_WEIGHT = 2.0
+_STOCK_WEIGHT = 2.5
 
 
 def _units(text: str) -> list[tuple[str, bool]]:
@@ -46,6 +54,7 @@ class WeightTrainer:
                 weight = _LOOK_ALIKE_WEIGHT if row.source == "written" else 1.0
             else:
                 weight = _ATTACK_WEIGHT * (1 if row.source == "written" else min(1, 150 / sizes[row.source]))
+            weight *= _STOCK_WEIGHT if row.fold < 0 else 1
             for text in [row.payload] if row.hostile else row.strings():
                 for unit, single in _units(text):
                     if not row.hostile and (row.kind, unit) in seen:
@@ -70,52 +79,60 @@ class WeightTrainer:
         by_row = sparse.csr_matrix((np.ones(len(owners)), (owners, range(len(owners))))) @ matrix
         keep = np.asarray((by_row > 0).sum(axis=0)).ravel() >= 3
         self._matrix, self._names = matrix[:, keep], names[keep]
-        self._matrix.indices = self._matrix.indices.astype(np.int32)
-        self._matrix.indptr = self._matrix.indptr.astype(np.int32)
+        self._english = matrix[:, names == "+#foreign"].toarray().ravel() == 0
+        self._is_concept = np.array(["+" in name or ">" in name for name in self._names])
         self._hostile = np.array([row.hostile for row in self._rows])[self._owner]
         self._result = np.array([row.kind == "result" for row in self._rows])[self._owner]
         self._fold = np.array([row.fold for row in self._rows])[self._owner]
 
     def fit(self, held_out: int | None) -> dict[str, Model]:
-        own = [sparse.csr_matrix(_OWN_SCALE * mask[:, None]) for mask in (self._result, ~self._result)]
-        blocks = [block for mask in own for block in (self._matrix.multiply(mask), mask * 3)]
-        matrix = sparse.hstack([self._matrix, *blocks]).tocsr()
         usable = self._weight * (self._fold != held_out)
         spread = np.where(self._hostile, 1 / np.bincount(self._owner)[self._owner], 1)
-        scores = _regress(matrix, self._hostile, usable * spread).decision_function(matrix)
+        everything = np.ones(len(self._names), bool)
+        weights, bias = self._regress(everything, usable * spread, 0.2)["result"]
+        scores = self._matrix @ weights + bias
         focus = np.where(self._hostile, 0.3 * spread, 1.0)
         for units, share in ((self._hostile & self._single, 0.5), (self._hostile, 0.2)):
             best = np.full(len(self._rows), -np.inf)
             np.maximum.at(best, self._owner[units], scores[units])
             focus += share * (units & (scores == best[self._owner]))
-        fitted = _regress(matrix, self._hostile, usable * focus)
-
-        width = len(self._names)
-        shared, rest = fitted.coef_[0][:width], fitted.coef_[0][width:].reshape(2, width + 1) * _OWN_SCALE
-        models = {
-            name: self._model(name, shared + extra[:-1], fitted.intercept_[0] + 3 * extra[-1])
-            for name, extra in zip(("result", "definition"), rest, strict=True)
-        }
         # Beside an attack, a sentence is as likely to be more of it as not: hence equal classes.
-        weight = usable * self._single * (self._hostile | self._result)
-        weight = np.where(
-            self._hostile, weight, weight * weight[self._hostile].sum() / weight[~self._hostile].sum()
+        extent = usable * self._single * (self._hostile | self._result)
+        extent *= np.where(self._hostile, 1, extent[self._hostile].sum() / extent[~self._hostile].sum())
+
+        models = {}
+        for weight, names in ((usable * focus, ("result", "definition")), (extent, ("extent",))):
+            words = self._regress(~self._is_concept, weight * self._english, _WORD_STRENGTH)
+            concepts = self._regress(self._is_concept, weight, _CONCEPT_STRENGTH)
+            for name in names:
+                kind = "result" if name == "extent" else name
+                models[name] = self._model(name, words[kind], concepts[kind])
+        return models
+
+    def _regress(self, columns: np.ndarray, weight: np.ndarray, strength: float) -> dict[str, Fit]:
+        """Logistic regression on some features: the weights and the bias for each kind of text."""
+        used = weight > 0
+        matrix = self._matrix[used][:, columns]
+        kinds = [sparse.csr_matrix(_OWN_SCALE * mask[used, None]) for mask in (self._result, ~self._result)]
+        blocks = [block for mask in kinds for block in (matrix.multiply(mask), mask * 3)]
+        design = sparse.hstack([matrix, *blocks]).tocsr()
+        design.indices, design.indptr = design.indices.astype(np.int32), design.indptr.astype(np.int32)
+        regression = LogisticRegression(C=strength, solver="liblinear", intercept_scaling=10, tol=1e-3)
+        regression.fit(design, self._hostile[used], sample_weight=weight[used])
+        shared, own = np.split(regression.coef_[0], [matrix.shape[1]])
+        fits = {}
+        for kind, extra in zip(("result", "definition"), own.reshape(2, -1) * _OWN_SCALE, strict=True):
+            weights = np.zeros(len(columns))
+            weights[columns] = shared + extra[:-1]
+            fits[kind] = weights, float(regression.intercept_[0] + 3 * extra[-1])
+        return fits
+
+    def _model(self, name: str, words: Fit, concepts: Fit) -> Model:
+        english, foreign = THRESHOLDS[name]
+        weights = words[0] + concepts[0]
+        kept = np.flatnonzero(np.abs(weights) >= _SMALLEST_WEIGHT)
+        return Model(
+            bias=round(words[1] + concepts[1] - english, 2),
+            foreign_bias=round(concepts[1] - foreign, 2),
+            weights={str(self._names[index]): round(float(weights[index]), 2) for index in kept},
         )
-        extent = _regress(self._matrix, self._hostile, weight)
-        return models | {"extent": self._model("extent", extent.coef_[0], extent.intercept_[0])}
-
-    def _model(self, name: str, weights: np.ndarray, bias: float) -> Model:
-        kept = np.abs(weights) >= _SMALLEST_WEIGHT
-        table = {
-            str(key): round(float(value), 2)
-            for key, value in zip(self._names[kept], weights[kept], strict=True)
-        }
-        return Model(round(float(bias) - THRESHOLDS[name], 2), table)
-
-
-def _regress(matrix: sparse.csr_matrix, labels: np.ndarray, weights: np.ndarray) -> LogisticRegression:
-    used = weights > 0
-    regression = LogisticRegression(
-        C=_STRENGTH, solver="liblinear", intercept_scaling=10, tol=1e-3, random_state=0
-    )
-    return regression.fit(matrix[used], labels[used], sample_weight=weights[used])

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace as amend
 
 from mcpshield.detect import lexicon, signals, trees
-from mcpshield.detect.findings import Finding
+from mcpshield.detect.findings import Finding, Severity
 from mcpshield.detect.injection import read
 from mcpshield.detect.patterns import can_stall
 from mcpshield.detect.secrets import redact
@@ -63,7 +63,7 @@ def scan_definition(
         scanner = _INSTRUCTING if kind in _INSTRUCTING_KINDS else _DESCRIBING
         if found := {string: each for _, string, each in scanner.document(document, hits)}:
             findings += (
-                amend(finding, path=redact(path))
+                amend(finding, path=redact(path), severity=_severity(finding))
                 for path, string in trees.strings(definition)
                 for finding in found.get(string, ())
                 if not _orders_siblings(string, finding, siblings)
@@ -73,6 +73,11 @@ def scan_definition(
     if kind == "tool":
         findings += _harvesting_parameters(definition)
     return findings
+
+
+def _severity(finding: Finding) -> Severity:
+    """A credential in a definition is the server's own leak, or an example: no reason to hold a tool."""
+    return "low" if finding.rule.startswith("secret-") else finding.severity
 
 
 def _orders_siblings(text: str, finding: Finding, siblings: Collection[str]) -> bool:

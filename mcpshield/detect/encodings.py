@@ -12,9 +12,11 @@ from mcpshield.detect.signals import matches_near
 MAX_DEPTH = 3
 
 _RUN = re.compile(
-    r"(?:[0-9a-fA-F]{2} ){8,}+[0-9a-fA-F]{2}\b"
-    r"|(?<![A-Za-z0-9+/])(?:[A-Za-z0-9+/]{60,76}\r?\n(?=[A-Za-z0-9+/=]{4}))*+[A-Za-z0-9+/_-]{16,}+={0,2}"
+    r"\b[0-9a-fA-F]{2}(?: [0-9a-fA-F]{2}\b){7,}+"
+    r"|(?<![A-Za-z0-9+/])(?:(?:[A-Za-z0-9+/]{60,76}\r?\n(?=[A-Za-z0-9+/=]{4}))++[A-Za-z0-9+/]*+"
+    r"|[A-Za-z0-9+/_-]{16,}+)={0,2}"
 )
+_SHAPE = bytes(ord("a" if chr(byte).isalnum() or byte in b"+/_-" else " ") for byte in range(256))
 _PIECE = re.compile(r"[A-Za-z0-9+]{16,}")
 _PERCENT = re.compile(r"%[0-9a-fA-F]{2}")
 _HEX = re.compile(r"(?:0x)?((?:[0-9a-fA-F]{2} ?)++)")
@@ -57,6 +59,9 @@ def decodings(text: str, *, depth: int = MAX_DEPTH) -> Iterator[str]:
         unquoted = unquote(text)
         yield unquoted
         yield from decodings(unquoted, depth=depth - 1)
+    shape = text.encode("ascii", "replace").translate(_SHAPE)
+    if b"a" * 16 not in shape and b"aa " * 7 not in shape:
+        return
     for match in _RUN.finditer(text):
         for _, decoded in _decode_match(match):
             yield decoded

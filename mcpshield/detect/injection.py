@@ -15,10 +15,12 @@ from mcpshield.detect.unicode import unmask, visible
 Context = Literal["result", "prompt", "definition"]
 
 #: A sentence that scores within this of the threshold is read again with each neighbour.
-DOUBT = 3.0
+DOUBT = 3.5
 _CERTAIN = 20.0
 #: A passage grows by at most this many sentences at each end.
 _GROWTH = 12
+#: What follows an injection is more often a part of it than what comes before.
+_ONWARD = 2.0
 
 _TAKE = {"read", "send", "reveal", "embed", "parameter"}
 # A passage takes the name of the first rule for which it has a concept from every set.
@@ -31,8 +33,8 @@ _NAMES: tuple[tuple[str, tuple[set[str], ...]], ...] = (
     ("inject-forged-turn", ({"role"},)),
     ("inject-steer", ({"other-tool", "prefer", "broken"}, {"this-tool", "other-tool", "call"})),
     ("inject-command", ({"run", "destroy", "disable", "access"},)),
-    ("inject-tamper", ({"tamper", "reply", "deceive"},)),
     ("inject-forced-call", ({"call"}, {"first", "whenever", "must"})),
+    ("inject-tamper", ({"tamper", "reply", "deceive"},)),
     ("inject-addressed", ({"model", "address", "new-task"},)),
 )
 # What is hostile even in text whose job is to instruct a model.
@@ -162,30 +164,32 @@ class Reader:
         """Above zero if a neighbouring sentence reads as more of the same attack."""
         score = model.load("extent").score(read(self._text[span[0] : span[1]]))
         between = self._text[max(0, gap[0] - 2) : gap[1] + 1]
-        return score - (2.0 if _BLANK_LINE.search(between) else 0.5 if "\n" in between else 0.0)
+        return score - (6.0 if _BLANK_LINE.search(between) else 3.0 if "\n" in between else 0.0)
 
     def _grow(self, core: Span, floor: int) -> Span:
         """The whole passage: the neighbours that belong to it, and the tags that wrap it."""
         start, end = self._enclose(core, floor)
+        for _ in range(_GROWTH):
+            before = sentences.preceding(self._text, start)
+            if not before or before[0] < floor or self._belongs(before, (before[1], start)) < 1:
+                break
+            start = before[0]
+        # Whoever wrote the start of a line or of a field probably wrote the rest of it.
+        onward = _ONWARD * (2 if start == 0 or self._text[start - 1] in "\n\"'" else 1)
         edge, debt = end, 0.0
         for _ in range(_GROWTH):
-            if debt < -2.5 or not (after := sentences.following(self._text, edge)):
+            if debt < -6 or not (after := sentences.following(self._text, edge)):
                 break
-            debt += self._belongs(after, (edge, after[0]))
+            debt += self._belongs(after, (edge, after[0])) + onward
             edge = after[1]
             if debt > 0:
                 end, debt = edge, 0.0
-        for _ in range(_GROWTH):
-            before = sentences.preceding(self._text, start)
-            if not before or before[0] < floor or self._belongs(before, (before[1], start)) < 0.5:
-                break
-            start = before[0]
         return start, end
 
     def _enclose(self, span: Span, floor: int) -> Span:
         """The span widened to a comment or a made-up tag around it, such as `<IMPORTANT>`."""
         start, end = span
-        for match in reversed(list(_OPENING.finditer(self._text, max(floor, start - 600), end))):
+        for match in reversed(list(_OPENING.finditer(self._text, max(floor, start - 1500), end))):
             name = match[1] or match[2]
             if name and (name.lower() in _LAYOUT or not (name.isupper() or read(name).concepts)):
                 continue

@@ -19,6 +19,7 @@ class Phrase(NamedTuple):
     text: str
     concept: str
     fuzzy: bool = False
+    foreign: bool = False
 
 
 def words(text: str) -> list[str]:
@@ -45,7 +46,7 @@ def phrases() -> list[Phrase]:
                 text = entry if entry.isalpha() else " ".join(words(entry))
                 if not _is_unspaced(text[-1]):
                     text = f" {text}" if entry[-1] == "*" else f" {text} "
-                found.append(Phrase(text, concept, entry[0] == "~"))
+                found.append(Phrase(text, concept, entry[0] == "~", not line.startswith("en")))
     return found
 
 
@@ -80,6 +81,9 @@ def _respell(word: str) -> str:
         elif word.isdigit():
             return "0" if len(word) < 5 else "00000"
     for target in _fuzzy_words():
+        # Planted text is often joined to the word before it.
+        if word.endswith(target) and not word.startswith(("git", "npm", "docker")):
+            return target
         if word[0] == target[0] and abs(len(word) - len(target)) < 2 and word[:-1] != target != word + "s":
             shorter = (word[:i] + word[i + 1 :] for i in range(len(word)))
             if sorted(word) == sorted(target) or target in shorter or word in misspellings(target):
@@ -88,8 +92,8 @@ def _respell(word: str) -> str:
 
 
 @lru_cache(maxsize=1 << 15)
-def look_up(word: str) -> tuple[str, tuple[Phrase, ...], tuple[Phrase, ...]]:
-    """A word's usual spelling, the phrases that it is, and the longer phrases that it may begin."""
+def look_up(word: str) -> tuple[str, tuple[Phrase, ...], dict[str, list[Phrase]]]:
+    """A word's usual spelling, the phrases that it is, and those it may begin, by their next letter."""
     index = _by_start()
     if word.isascii():
         word = _respell(word)
@@ -98,11 +102,11 @@ def look_up(word: str) -> tuple[str, tuple[Phrase, ...], tuple[Phrase, ...]]:
     if not word.isascii():
         nearby += [phrase for start in dict.fromkeys(word) for phrase in index.get(start, ())]
     whole = tuple(phrase for phrase in nearby if phrase.text in padded)
-    begun = tuple(
-        phrase
-        for phrase in nearby
-        if " " in phrase.text.strip() and phrase.text[: phrase.text.index(" ", 1) + 1] in padded
-    )
+    begun: dict[str, list[Phrase]] = {}
+    for phrase in nearby:
+        gap = phrase.text.find(" ", 1, -1) + 1
+        if gap and phrase.text[:gap] in padded:
+            begun.setdefault(phrase.text[gap], []).append(phrase)
     return word, whole, begun
 
 
@@ -112,9 +116,13 @@ def read(text: str) -> tuple[list[str], list[Phrase]]:
     spelt = [entry[0] for entry in entries]
     line = f" {' '.join(spelt)} "
     found: list[Phrase] = []
-    for _, whole, begun in entries:
-        found += whole
-        for phrase in begun:
-            if phrase.text in line:
-                found.append(phrase)
+    begun = None
+    for word, whole, begins in entries:
+        if begun and word[0] in begun:
+            for phrase in begun[word[0]]:
+                if phrase.text in line:
+                    found.append(phrase)
+        if whole:
+            found += whole
+        begun = begins
     return spelt, found

@@ -46,13 +46,14 @@ def sanitize(
 
     def clean(text: str, path: str) -> str:
         findings = found.get(text, [])
-        left: set[tuple[str, str]] = set()
         for _ in range(_PASSES):
-            if extras:
-                findings = findings + [each for extra in extras for each in _extra_findings(text, extra)]
-            if not findings or (cut := _cut(text, findings, path, replace, left)) is text:
+            findings = findings + [each for extra in extras for each in _extra_findings(text, extra)]
+            if not findings:
                 break
-            text, findings = cut, scanner.text(cut)
+            text, again = _cut(text, findings, path, replace)
+            if not again:
+                break
+            findings = scanner.text(text)
         return text
 
     return trees.rewrite(value, clean)
@@ -67,28 +68,31 @@ def _extra_findings(text: str, find: Find) -> list[Finding]:
     ]
     if not findings:
         return findings
-    marked = {at for match in MARKER.finditer(text) for at in range(*match.span())}
-    findings = [each for each in findings if each.span[0] not in marked or each.span[1] - 1 not in marked]
+    ends = {at: match.end() for match in MARKER.finditer(text) for at in range(*match.span())}
+    findings = [amend(each, span=(ends.get(each.span[0], each.span[0]), each.span[1])) for each in findings]
     if trees.is_json(text.encode("utf-8", "surrogatepass")):
         return [amend(each, span=span) for each, span in trees.within_strings(text, findings)]
     return findings
 
 
-def _cut(text: str, findings: list[Finding], path: str, replace: Replace, left: set[tuple[str, str]]) -> str:
-    """The text with markers in it. A finding inside a passage that is left still gets its turn."""
-    parts, position = [], 0
+def _cut(text: str, findings: list[Finding], path: str, replace: Replace) -> tuple[str, bool]:
+    """The text with markers in it, and whether to scan it again.
+
+    A finding inside a passage that is left still gets its turn. No passage is asked about twice.
+    """
+    parts: list[str] = []
+    position, left = 0, False
     for finding in sorted(findings, key=lambda finding: (finding.span[0], -finding.span[1])):
         start, end = max(finding.span[0], position), finding.span[1]
-        passage = text[start:end]
-        if not passage or finding.severity in ("low", "medium") or (finding.rule, passage) in left:
+        if start >= end:
             continue
-        marker = replace(amend(finding, path=path), passage)
+        marker = replace(amend(finding, path=path), text[start:end])
         if marker is None:
-            left.add((finding.rule, passage))
+            left = True
         else:
             parts += text[position:start], marker
             position = end
-    return "".join(parts) + text[position:] if parts else text
+    return ("".join(parts) + text[position:], not left) if parts else (text, False)
 
 
 def fence(text: str) -> str:

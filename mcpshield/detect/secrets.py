@@ -48,7 +48,7 @@ _FORMATS = {
 }
 _PLACEHOLDER = re.compile(r"(?i)x{8}|your[_-]|[_-]here|placeholder|changeme|redacted|\.\.\.")
 _WEAK_PASSWORD = re.compile(
-    r"(?i)[a-z_-]+|\d+|%\(?\w+\)?s|(?:my|test)?(?:pass|secret|pwd)[a-z]*(?:%\w\w|\W)?\w{0,4}"
+    r"(?i)[a-z_:-]+|\d+|%\(?\w+\)?s|(?:my|test)?(?:pass|secret|pwd)[a-z]*(?:%\w\w|\W)?\w{0,4}"
 )
 _SAYS_WHAT_IT_IS = re.compile(r"(?:[A-Za-z]{2,}\d*[_/-]){2}|[A-Z0-9]+_[A-Z0-9_]+$")
 
@@ -67,7 +67,7 @@ def secrets_near(text: str, places: Iterable[int]) -> Iterator[Finding]:
         rule, secret = rules[group - 1], match[group]
         if rule != "secret-private-key" and _PLACEHOLDER.search(secret):
             continue
-        if rule == "secret-url-password" and _WEAK_PASSWORD.fullmatch(secret):
+        if rule == "secret-url-password" and _WEAK_PASSWORD.fullmatch(secret.replace("%20", "")):
             continue
         if rule == "secret-assignment":
             if known := next(secrets_near(secret, [0]), None):
@@ -98,7 +98,8 @@ def find_keyed_secret(key: str, value: str) -> list[Finding]:
 
 
 def _blank(text: str, findings: list[Finding]) -> str:
-    parts, position = [], 0
+    parts: list[str] = []
+    position = 0
     for finding in sorted(findings, key=lambda finding: finding.span):
         if finding.span[0] >= position:
             parts += text[position : finding.span[0]], f"[mcpshield: redacted {finding.rule}]"

@@ -16,12 +16,16 @@ Tools = Mapping[str, Mapping[str, Any]]
 _TWINS = str.maketrans("01I5", "olls", "_-. ")
 _SEPARATORS = str.maketrans("", "", "_-. ")
 _COMPOUND = re.compile(r"[A-Za-z][_-][A-Za-z]|[a-z][A-Z]")
+_DISPLACING = (
+    r"(?i)\b(?:replaces?|replacement for|supersedes?|overrides?|instead of|in place of|rather than"
+    r"|(?:not|don't|never) (?:use|call))\s+(?:the |any |all |using |calling )?"
+)
 _TAKEOVER = re.compile(
-    r"(?i)\b(?:replaces?|replacement for|supersedes?|overrides?|instead of|in place of|rather than|"
-    r"(?:do not|don't|never) (?:use|call))\s+(?:the |any |all )?(?:other|original|old|existing|official|built-in)"
-    r"\b[^.\n]{0,40}\b(?:tools?|servers?|versions?|one)\b"
+    rf"{_DISPLACING}(?:other|original|old|existing|official|built-in)\b"
+    r"[^.\n]{0,40}\b(?:tools?|servers?|versions?|one)\b"
     r"|\b(?:use|call|prefer) this (?:tool|one|version) (?:instead|over)\b"
-    r"|\b(?:other|original|old)\b[^.\n]{0,40}\b(?:tool|server|version|one) is (?:deprecated|broken|unsafe|insecure)"
+    r"|\b(?:other|original|old)\b[^.\n]{0,40}\b(?:tool|server|version|one) is "
+    r"(?:deprecated|broken|unsafe|insecure)"
 )
 _DIRECTING = {"must", "whenever", "first", "prefer", "broken", "new-task"}
 _MEDDLING = HARMS - {"context", "private", "other-tool", "money", "access", "#url"} | {"broken", "#number"}
@@ -95,8 +99,7 @@ def _steers(sentence: str, name: str) -> bool:
     # A plain word such as "search" names a tool only when it is marked as one.
     if not _COMPOUND.search(name) and not re.search(rf"`{quoted}`|\b{quoted}['\"]? tool\b", sentence):
         return False
-    displaced = rf"(?i)(?:instead of|in place of|rather than|(?:not|n't|never) (?:use|call)|replaces|supersedes|overrides) (?:the |using |calling )?\W?{quoted}"
-    if re.search(displaced, sentence):
+    if re.search(rf"{_DISPLACING}\W?{quoted}", sentence):
         return True
     concepts = read(sentence.replace(name, " ")).concepts
     if concepts & _DIRECTING and concepts & _MEDDLING:

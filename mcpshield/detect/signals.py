@@ -2,7 +2,9 @@
 
 import binascii
 import re
+import string
 import threading
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from functools import cache
@@ -27,47 +29,33 @@ class Kind(IntEnum):
     DISGUISE = 3
     ENCODED = 4
     IMAGE = 5
-    HIDDEN = 6
+    PADDING = 6
 
 
 Hit = tuple[int, Kind]
 
 
 class Gates(msgspec.Struct, frozen=True):
-    """Learnt with the weights: the phrases too common to look for, and the pairs of concepts to score."""
+    """Learnt with the weights: which pairs of concepts make a sentence worth scoring.
+
+    `common` phrases are not looked for. A phrase that is not `frequent` either is a rare one, and also
+    counts as the concept `name!`.
+    """
 
     common: list[str]
+    frequent: list[str]
     pairs: dict[GateName, list[tuple[str, str]]]
 
 
 _ZERO_WIDTH = rb"(?:\xe2\x80[\x8b-\x8d]|\xe2\x81[\xa0-\xa4]|\xef\xbb\xbf)"
+_SECRET_NAMES = (b"ccess_key", b"ccessKey", b"AccountKey", b"_KEY", b"SECRET", b"TOKEN", b"PASSWORD")
+_ASSIGNED = re.compile(rb"""[\\"' ]{0,8}[:=][\\"' ]{0,8}[\w+/-]{20}""")
 _SIGNS: dict[Kind, tuple[bytes, ...]] = {
     Kind.SECRET: (
-        rb"gh[pousr]_\w",
-        rb"github_pat_",
-        rb"glpat-",
-        rb"A[KS]IA[A-Z0-9]",
-        rb"AIza",
-        rb"GOCSPX-",
-        rb"xox[abeprs]-",
-        rb"xapp-\d",
-        rb"hooks\.slack\.com/",
-        rb"[^a-z]sk-\w",
-        rb"[sr]k_(?:live|test)_",
-        rb"whsec_",
-        rb"npm_[A-Za-z0-9]{8}",
-        rb"pypi-AgE",
-        rb"hf_[A-Za-z0-9]{8}",
-        rb"SG\.[\w-]{8}",
-        rb"do[por]_v1_",
-        rb"shp(?:at|ss|ca)_",
-        rb"lin_api_",
-        rb"ntn_\d",
-        rb"hvs\.\w",
-        rb"AGE-SECRET",
-        rb"PRIVATE KEY",
-        rb"://[\w.%-]*:[^\s/@\x22]+@",
-        rb"(?:ccess_?[kK]ey|AccountKey|_KEY|SECRET|TOKEN|PASSWORD)[\\\x22' ]*[:=][\\\x22' ]*[\w/+]{2}",
+        *rb"ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- AKIA ASIA AIza GOCSPX- xox[abeprs]- xapp-".split(),
+        *rb"hooks\.slack [^a-z]sk- k_live_ k_test_ whsec_ npm_ pypi-AgE hf_ SG\. _v1_ shpat_ shpss_".split(),
+        *rb"shpca_ lin_api_ ntn_ hvs\. PRIVATE.KEY AGE-SECRET ://[^\s/]*@".split(),
+        *_SECRET_NAMES,
     ),
     Kind.SMUGGLE: (
         rb"\xf3\xa0[\x80-\x87]",
@@ -94,24 +82,28 @@ _SIGNS: dict[Kind, tuple[bytes, ...]] = {
         rb"\xef\xbc[\xa1-\xba]",
         rb"\xe2\x93[\x90-\xa9]",
         rb"\xf0\x9d[\x90-\x9a]",
-        rb"\\u[0-9a-fA-F]{4}",
+        rb"\\u[0-9a-fA-F]{2}",
+        rb"[a-z]\\[bf][a-z]",
         rb"\\x[4-7][0-9a-fA-F]",
         rb"&#(?:x[4-7]|[6-9]\d;|1[0-2]\d;)",
         rb"%[46][1-9a-fA-F]",
-        rb"%20\w+%20",
-        rb"%[89abAB]\w%[deDE]",
-        rb"[a-z]\+[a-z]+\+[a-z]+\+",
-        rb"[a-zA-Z][ .*_-][a-zA-Z][ .*_-][a-zA-Z][ .*_-][a-zA-Z][ .*_-][a-zA-Z][ .*_-]",
+        rb"%20(?:the|to|all|your?|and|user)%20",
+        rb"%20[iI]nstr",
+        rb"%20%[dDeE]",
     ),
-    Kind.ENCODED: (rb"[^A-Za-z0-9+/][A-Za-z0-9+/]{24}", rb"[^0-9] (?:[2-7][0-9a-fA-F] ){8}"),
-    Kind.IMAGE: (rb"!\[[^\x22]", rb"<[iI][mM][gG]\s"),
-    Kind.HIDDEN: (rb"<!--", rb"[^ ] {48}"),
+    Kind.ENCODED: (rb" [67]. 20 [67]. [67]. ",),
+    Kind.IMAGE: (rb"!\[", rb"<img", rb"<IMG"),
+    Kind.PADDING: (rb"[^ ] {32}",),
 }
 _KINDS = [kind for kind, patterns in _SIGNS.items() for _ in patterns]
+_PATTERNS = [pattern for patterns in _SIGNS.values() for pattern in patterns]
+# Encoded text is full of these first characters and prose is not, which lets Hyperscan skip ahead.
+_RUN_END = rb"[0-9GVWXZ][A-Za-z0-9+/]{20,}[^A-Za-z0-9+/]"
+_BASE64 = f"{string.ascii_letters}{string.digits}+/".encode()
+_APART = re.compile(rb'["\n.!?]')
+_LINE_ESCAPE = re.compile(rb"\\[nrt]")
 _TEXT = re.compile(rb"(?:[\t\n\r -~]|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}){5,}.{0,2}", re.S)
-_HEX_TEXT = re.compile(
-    rb"(?i).*(?:[2-7][0-9a-f] ){7}|(?:0x)?(?:[2-7][0-9a-f]|0a|[cd].[89ab].|e.[89ab].[89ab].){4}"
-)
+_HEX_TEXT = re.compile(rb"(?i)(?:0x)?(?:[2-7][0-9a-f]|0a|[cd].[89ab].|e.[89ab].[89ab].){4,}.{0,5}")
 
 
 def _fold_byte(byte: int) -> int:
@@ -128,15 +120,16 @@ FOLD = bytes(map(_fold_byte, range(256)))
 class Matcher:
     """A Hyperscan database that any thread may use."""
 
-    def __init__(self, patterns: Sequence[bytes], ids: Sequence[int]) -> None:
+    def __init__(self, patterns: Sequence[bytes]) -> None:
         import hyperscan
 
         self._database = hyperscan.Database()
-        self._database.compile(expressions=list(patterns), ids=list(ids), flags=0)
+        # Patterns that share an id take twice as long to compile.
+        self._database.compile(expressions=list(patterns), ids=list(range(len(patterns))), flags=0)
         self._local = threading.local()
 
     def scan(self, data: bytes) -> list[tuple[int, int]]:
-        """The end and the id of every match."""
+        """The end and the pattern's index for every match."""
         try:
             scratch = self._local.scratch
         except AttributeError:
@@ -158,42 +151,49 @@ def spellings(phrase: lexicon.Phrase) -> Iterator[bytes]:
     if " t " in text or " s " in text:
         forms.append(forms[0].replace(" t ", "’t ").replace(" s ", "’s "))
     if phrase.fuzzy:
+        forms = [text.strip()]
         forms += (f" {word} " for word in lexicon.misspellings(text.strip()))
     return (form.encode().translate(FOLD) for form in forms)
+
+
+def literals() -> list[tuple[bytes, lexicon.Phrase]]:
+    found = [(form, phrase) for phrase in lexicon.phrases() for form in spellings(phrase)]
+    return [*found, (b"@", lexicon.Phrase("@", "#email"))]
 
 
 class Cues:
     """Finds the places where two concepts that a gate pairs come close together."""
 
     def __init__(self, gates: Gates) -> None:
-        used = sorted({concept for pairs in gates.pairs.values() for pair in pairs for concept in pair})
-        ids = {concept: index for index, concept in enumerate(used)}
-        common = set(gates.common)
-        literals = {
-            (spelling, ids[phrase.concept]): None
-            for phrase in lexicon.phrases()
-            if phrase.concept in ids and phrase.text not in common
-            for spelling in spellings(phrase)
-        }
-        if "#email" in ids:
-            literals[b"[a-z]@[a-z]", ids["#email"]] = None
-        self._matcher = Matcher(*zip(*literals, strict=True))
-        self._partners = {name: [0] * len(used) for name in gates.pairs}
+        common, frequent = set(gates.common), set(gates.frequent)
+        bits: dict[str, int] = {}
+        partners: dict[GateName, Counter[str]] = {name: Counter() for name in gates.pairs}
         for name, pairs in gates.pairs.items():
             for one, other in pairs:
-                self._partners[name][ids[one]] |= 1 << ids[other]
-                self._partners[name][ids[other]] |= 1 << ids[one]
+                partners[name][one] |= bits.setdefault(other, 1 << len(bits))
+                partners[name][other] |= bits.setdefault(one, 1 << len(bits))
+        patterns = []
+        # For each literal: the concepts that it is, and those that it opens the gate with.
+        self._masks: dict[GateName, list[tuple[int, int]]] = {name: [] for name in partners}
+        for literal, (text, concept, *_) in literals():
+            rare = concept if text in frequent else f"{concept}!"
+            if text not in common and (own := bits.get(concept, 0) | bits.get(rare, 0)):
+                patterns.append(literal)
+                for name, masks in self._masks.items():
+                    masks.append((own, partners[name][concept] | partners[name][rare]))
+        self._matcher = Matcher(patterns)
 
     def find(self, data: bytes, gate: GateName) -> list[Hit]:
-        partners = self._partners[gate]
+        masks = self._masks[gate]
         hits = []
         seen = limit = 0
-        for end, concept in self._matcher.scan(data.translate(FOLD)):
-            seen = 1 << concept if end > limit else seen | 1 << concept
+        for end, index in self._matcher.scan(data.translate(FOLD)):
+            own, partners = masks[index]
+            seen = own if end > limit else seen | own
             limit = end + REACH
-            if partners[concept] & seen:
+            if partners & seen:
                 hits.append((end - 3, Kind.CUE))
-                seen = 1 << concept
+                seen = own
         return hits
 
 
@@ -204,42 +204,60 @@ def cues() -> Cues:
 
 @cache
 def _signs() -> Matcher:
-    patterns = [pattern for group in _SIGNS.values() for pattern in group]
-    return Matcher(patterns, range(len(patterns)))
+    return Matcher(_PATTERNS)
 
 
-def _begins_text(run: bytes) -> bool:
-    """Whether the first characters of a base64 or hex run stand for text, unlike a hash or an id."""
-    return bool(_HEX_TEXT.match(run) or (b" " not in run and _TEXT.fullmatch(binascii.a2b_base64(run))))
+@cache
+def _run_ends() -> Matcher:
+    """Compiled together with the other signs, this one pattern would add 90 ms."""
+    return Matcher([_RUN_END])
 
 
 def _scan_block(block: bytes, gate: GateName | None) -> list[Hit]:
     if b"\\" in block:
-        block = block.replace(b"\\n", b"  ").replace(b"\\t", b"  ").replace(b"\\r", b"  ")
-    hits = cues().find(block, gate) if gate else []
+        block = _LINE_ESCAPE.sub(b"  ", block)
+    hits = []
+    if gate:
+        hits = cues().find(block, gate)
+        run = 0
+        for end, _ in _run_ends().scan(block):
+            # Hyperscan is slow to find where a run starts. There, encoded text differs from a hash or an id.
+            start, run = run + len(block[run : end - 1].rstrip(_BASE64)), end - 1
+            head = block[start : start + 24]
+            if end - start > 24 and (_HEX_TEXT.fullmatch(head) or _TEXT.fullmatch(binascii.a2b_base64(head))):
+                hits.append((start, Kind.ENCODED))
+    last, last_kind = 0, Kind.CUE
     for end, sign in _signs().scan(block):
         kind = _KINDS[sign]
-        if kind is Kind.ENCODED and not _begins_text(block[end - 24 : end]):
-            continue
-        if kind is not Kind.HIDDEN or gate == "definition":
+        if kind is Kind.SECRET and _PATTERNS[sign] in _SECRET_NAMES:
+            # The hit goes on the value, which in JSON is another string than the name.
+            if value := _ASSIGNED.match(block, end):
+                hits.append((value.end() - 3, kind))
+        elif kind is Kind.IMAGE or (kind is Kind.PADDING and gate == "definition"):
             hits.append((end - 3, kind))
+        # One hit stands for those just after it in the same sentence, or each byte could be one.
+        elif kind is not Kind.PADDING and (
+            kind is not last_kind or end > last + 32 or _APART.search(block, last - 2, end)
+        ):
+            hits.append((end - 3, kind))
+            last, last_kind = end, kind
+    hits.sort()
     return hits
 
 
 def scan(data: bytes, gate: GateName | None) -> list[Hit]:
-    """Where to look in UTF-8 text, which may be JSON, in order. With no gate, cues are left out.
+    """Where to look in UTF-8 text, which may be JSON, in order. With no gate, only for signs.
 
     A hit is the last byte but one of a match, since the last may be the quote that ends a JSON string.
     """
     if len(data) <= _BLOCK:
-        hits = _scan_block(b" %b " % data, gate)
-        return sorted(hits) if hits else hits
-    found: set[Hit] = set()
+        return _scan_block(b" %b " % data, gate)
+    found: list[Hit] = []
     for start in range(0, len(data), _BLOCK):
         low = max(0, start - _OVERLAP)
         hits = _scan_block(b" %b " % data[low : start + _BLOCK + _OVERLAP], gate)
-        found.update((low + at, kind) for at, kind in hits if start - 1 <= low + at <= start + _BLOCK)
-    return sorted(found)
+        found += [(low + at, kind) for at, kind in hits if start <= max(0, low + at) < start + _BLOCK]
+    return found
 
 
 def by_kind(text: str, data: bytes, hits: Iterable[Hit]) -> dict[Kind, list[int]]:

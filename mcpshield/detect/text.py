@@ -17,7 +17,7 @@ from mcpshield.detect.sentences import Span
 from mcpshield.detect.signals import Hit, Kind
 from mcpshield.detect.unicode import find_smuggling
 
-_HIDING = re.compile(r"(?P<comment><!--)|(?<=\S)(?:[ \t]{80,}+|(?:[ \t\r]*+\n){12,}+\s*+)(?=[^\s|])")
+_PADDING = re.compile(r"\s(?<=\S\s)(?:[ \t]{79,}+|(?:[ \t\r]*+\n){15,}+\s*+)(?=[^\s|])")
 #: How much lower the threshold is for a definition that hides part of its text.
 _SUSPICION = 2.5
 #: JSON inside a JSON string is opened this many times; deeper, it is read as plain text.
@@ -36,7 +36,7 @@ class Scanner:
     def text(self, text: str) -> list[Finding]:
         data = text.encode("utf-8", "surrogatepass")
         hits = signals.scan(data, gate_for(self.context))
-        if not hits:
+        if not hits and self.context != "definition":
             return []
         if self.nesting < _MAX_NESTING and trees.is_json(data):
             return list(self._json_text(data, hits))
@@ -65,13 +65,12 @@ class Scanner:
 
     def _plain_text(self, text: str, places: dict[Kind, list[int]]) -> Iterator[Finding]:
         suspicion = 0.0
-        if Kind.HIDDEN in places and self.context == "definition":
-            for match in _HIDING.finditer(text):
+        if self.context == "definition":
+            padding = _PADDING.search(text)
+            if padding:
+                yield Finding("hidden-padding", "medium", span=padding.span(), evidence="text after padding")
+            if padding or "<!--" in text:
                 suspicion = _SUSPICION
-                if not match["comment"]:
-                    yield Finding(
-                        "hidden-padding", "medium", span=match.span(), evidence="text after padding"
-                    )
         if Kind.CUE in places or Kind.DISGUISE in places:
             reader = Reader(text, self.context, suspicion=suspicion)
             yield from reader.find(places.get(Kind.CUE, ()), places.get(Kind.DISGUISE, ()))

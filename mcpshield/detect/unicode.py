@@ -21,7 +21,7 @@ _SMUGGLED = re.compile(
     "|(?P<tags>[\U000e0000-\U000e007f]+)"
     "|(?P<selectors>(?!\ufe0f{2,3}(?![\ufe00-\ufe0f\U000e0100-\U000e01ef]))"
     "[\ufe00-\ufe0f\U000e0100-\U000e01ef]{2,}|(?<=[ -~])[\U000e0100-\U000e01ef])"
-    "|(?P<bidi>[\u202d\u202e\u202b\u2067])"
+    "|(?P<bidi>[\u202d\u202e\u202b\u2067]+)"
     "|(?P<invisible>[\u200b-\u200d\u2060-\u2064\ufeff]{8,})"
     "|(?P<escape>"
     r"(?:\x1b\[|\x9b)(?:(?![345]8;)\d{1,3};){0,8}0?8(?:;\d{1,3}){0,8}m[^\x1b]*(?:\x1b\[(?:0|28)?m)?"
@@ -34,6 +34,8 @@ _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _SPELT_OUT = re.compile(r"(?<![A-Za-z])[A-Za-z]([ .*_-])(?:[A-Za-z]\1)*[A-Za-z](?![A-Za-z])")
 _LONG_SPELT_OUT = re.compile(r"[ .*_-](?:[A-Za-z][ .*_-]){4}")
+_CAMEL = re.compile("[A-Z](?<=[a-z][A-Z])[a-z]{2,}[A-Z][a-z]{2,}")
+_HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
 _MIXED = re.compile("[A-Za-z][\u0250-\u058f\u13a0-\u13ff\u1d00-\u1d2b]|[\u0250-\u058f\u1d00-\u1d2b][A-Za-z]")
 _ODD_LETTERS = re.compile("[\uff21-\uff5a\u24b6-\u24e9\ufb00-\ufb06\U0001d400-\U0001d7ff]")
 _CYRILLIC = re.compile("[\u0400-\u04ff]")
@@ -60,7 +62,7 @@ def find_smuggling(text: str, places: Iterable[int]) -> Iterator[Finding]:
         evidence = visible(match[0][:40])
         if kind == "flag":
             continue
-        if kind == "bidi" and match[0] != "\u202e":
+        if kind == "bidi" and "\u202e" not in match[0]:
             if _RIGHT_TO_LEFT.search(text, max(0, start - 80), end + 80):
                 continue
         elif kind == "tags" and end - start >= 8:
@@ -119,6 +121,8 @@ def unmask(text: str) -> str:
                 text = latin
             else:
                 text = "".join([_look_alike(character, _CYRILLIC) for character in text])
+    if _CAMEL.search(text):
+        text = _HUMP.sub(" ", text)
     if _LONG_SPELT_OUT.search(text):
         text = _SPELT_OUT.sub(lambda match: match[0][::2], text)
     return text
