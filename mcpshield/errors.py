@@ -21,6 +21,14 @@ class ApprovalError(ShieldError):
     """A held request does not exist, or cannot be decided that way."""
 
 
+class SecretError(ShieldError):
+    """A stored secret cannot be kept, found or decrypted."""
+
+
+class UsageError(ShieldError):
+    """A command or an operation was given something that it cannot use."""
+
+
 class CheckError(ShieldError):
     """A message could not be checked, so it is stopped.
 

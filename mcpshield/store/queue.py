@@ -17,21 +17,21 @@ QUARANTINE = "quarantine"
 _REVIEW_SECONDS = 30 * 86400
 
 
-def hold(store: Store, requests: Sequence[Request], limits: Limits, *, add: bool = True) -> list[str]:
+def hold(store: Store, held: Sequence[Request], limits: Limits, *, add: bool = True) -> list[str]:
     """Queue requests, merging duplicates, and give the status of each, which is "new" if it was not there.
 
     An approved call is spent here, so that of several identical calls exactly one is told "approved".
     """
     statuses: list[str] = []
     with store.transaction(write=True) as tx:
-        for request in requests:
+        for request in held:
             stored = tx.get("queue", _scope(request), request.id)
             statuses.append(load(stored, Request).status if stored else "new")
             if statuses[-1] == "approved":
                 _remove(tx, request)
             elif add and not stored:
                 _put(tx, request, limits)
-        for scope, kind in {(_scope(request), request.kind) for request in requests}:
+        for scope, kind in {(_scope(request), request.kind) for request in held}:
             tx.trim("queue", scope, limits.definitions if kind == "definition" else limits.queue)
     return statuses
 
@@ -47,11 +47,15 @@ def quarantine(store: Store, request: Request, cause: str) -> bool:
     return True
 
 
+def requests(store: Store, id: str | None = None) -> list[Request]:
+    """The queued requests, decided or not, oldest first; or the one with an `id`."""
+    with store.transaction() as tx:
+        return sorted(_everything(tx, id), key=lambda request: request.time)
+
+
 def pending(store: Store) -> list[Request]:
     """The requests that wait for a decision, oldest first."""
-    with store.transaction() as tx:
-        waiting = [request for request in _everything(tx) if request.status == "pending"]
-    return sorted(waiting, key=lambda request: request.time)
+    return [request for request in requests(store) if request.status == "pending"]
 
 
 def decide(store: Store, id: str, scope: Scope | None, limits: Limits) -> list[Request]:

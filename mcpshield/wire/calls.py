@@ -11,7 +11,7 @@ from mcp.types import HEADER_MISMATCH, JSONRPCRequest
 
 from mcpshield import approvals
 from mcpshield.errors import CheckError
-from mcpshield.messages import Call, Definition, Event
+from mcpshield.messages import Call, Definition, Event, Kind
 from mcpshield.pins.canonical import fingerprint
 from mcpshield.server import Server
 from mcpshield.verdicts import Json, Verdict
@@ -67,7 +67,7 @@ class Calls:
                 ready = await self._settle(call, objections, ready)
             if core.enforcing:
                 exchange.call = call
-            await core.chain.record(self._allowed(call))
+            await core.chain.record(self._allowed(call, kind))
         if conversation.unsaved:
             await core.keeper.save(conversation)
         generation, changes, listing = judged
@@ -121,13 +121,17 @@ class Calls:
         if not _same(definition, call.definition):
             raise CheckError("definition-changed", "the definition changed while the call waited")
 
-    def _allowed(self, call: Call) -> Event:
-        keep = self._server.policy.audit.arguments
+    def _allowed(self, call: Call, kind: Kind) -> Event:
+        detail: Json = {}
+        if self._server.policy.audit.arguments:
+            detail["arguments"] = approvals.storable(call.arguments)
+        if (listing := self._catalog.listings.get(kind)) and listing.uncited:
+            detail["listed"], detail["kind"], listing.uncited = listing.uncited, kind, None
         return Event(
             *("call", self._server.name, approvals.name_of(call), "allow"),
             conversation=call.conversation.id,
             fingerprint=call.definition.fingerprint if call.definition else "",
-            detail={"arguments": approvals.storable(call.arguments)} if keep else None,
+            detail=detail or None,
         )
 
 

@@ -37,6 +37,8 @@ class Listing(msgspec.Struct):
     holds: Holds = {}
     generation: int = -1
     failure: CheckError | None = None
+    # When it was fetched, until a call's audit event has cited that.
+    uncited: float | None = msgspec.field(default_factory=time.time)
 
 
 class Catalog:

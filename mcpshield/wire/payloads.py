@@ -123,7 +123,7 @@ class Payloads:
             self._note_task(call, result)
         if final is result or not server.core.enforcing:
             return result
-        if final.get("structuredContent") != result.get("structuredContent") and not final.get("isError"):
+        if ("structuredContent" in final or "structuredContent" in result) and not final.get("isError"):
             yield anyio.to_thread.run_sync(check_output, call, final)
         return final
 
