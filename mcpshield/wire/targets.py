@@ -1,11 +1,14 @@
 """What `wrap` accepts: how each is opened, and what its name is bound to."""
 
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from copy import deepcopy
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
+import anyio
 import msgspec
 from mcp import StdioServerParameters, stdio_client
 from mcp.client import Transport
@@ -13,13 +16,18 @@ from mcp.client._memory import InMemoryTransport
 from mcp.client.streamable_http import streamable_http_client
 from mcp.server import Server as LowLevelServer
 from mcp.server.mcpserver import MCPServer
+from mcp.shared._httpx_utils import create_mcp_http_client
+from msgspec.structs import replace
 
+from mcpshield.detect.known import REMEMBER, KnownSecrets
 from mcpshield.detect.secrets import redact
+from mcpshield.errors import SecretError
+from mcpshield.policy import ServerPolicy
 from mcpshield.server import Server
 from mcpshield.store.ledger import Ledger
 from mcpshield.store.records import Binding
-
-Target = str | StdioServerParameters | Transport | MCPServer[Any] | LowLevelServer[Any]
+from mcpshield.wire.scrubbed import scrubbed, scrubbed_stderr
+from mcpshield.wire.supplies import REFERENCE, supply
 
 _HIDDEN = "***"
 _SECRET_NAME = "(?:key|token|secret|password|passwd|auth|authorization|credentials?)"
@@ -29,22 +37,51 @@ _URL = re.compile(r"\w{1,32}://[^\s\"']+")
 _OPAQUE = re.compile(r"(?=[\w=-]{0,64}\d)[\w=-]{24,}")
 
 
+class Via(msgspec.Struct, frozen=True):
+    """A command or URL, and what opens it, given the server, the target and the headers with secrets filled."""
+
+    target: str | StdioServerParameters
+    open: Callable[[Server, Any, dict[str, str]], Transport]
+    headers: dict[str, str] = {}
+
+    def __repr__(self) -> str:
+        return "Via()"
+
+
+Target = str | StdioServerParameters | Via | Transport | MCPServer[Any] | LowLevelServer[Any]
+
+
 class Opener(msgspec.Struct, frozen=True):
-    open: Callable[[], Transport]
+    open: Callable[[], Transport] | Via
     binding: Binding | None = None
     in_process: bool = False
 
     async def connect(self, server: Server) -> Transport:
         """The inner transport of one connection to a server that has been admitted."""
-        return self.open()
+        if not isinstance(via := self.open, Via):
+            return via()
+        target = via.target
+        env = None if isinstance(target, str) else target.env
+        given = await anyio.to_thread.run_sync(
+            supply, server.name, server.policy, server.store, env, via.headers
+        )
+        if given.secrets:
+            server.state[KnownSecrets] = given.secrets
+        if given.stored and (remember := server.state.get(REMEMBER)):
+            await anyio.to_thread.run_sync(remember, given.stored)
+        if not isinstance(target, str):
+            target = target.model_copy(update={"env": given.env})
+        return scrubbed(via.open(server, target, given.headers), given.secrets)
 
 
 def opener(target: Target, ledger: Ledger) -> Opener:
-    if isinstance(target, str):
-        return Opener(partial(streamable_http_client, target), binding_of(target, ledger))
-    if isinstance(target, StdioServerParameters):
-        target = target.model_copy(deep=True)  # What starts is what was bound.
-        return Opener(partial(stdio_client, target), binding_of(target, ledger))
+    if isinstance(target, str | StdioServerParameters):
+        target = Via(target, _http if isinstance(target, str) else _stdio)
+    if isinstance(target, Via):
+        bound = deepcopy(target.target)  # What starts is what was bound.
+        if any(map(REFERENCE.search, [bound] if isinstance(bound, str) else bound.args)):
+            raise SecretError("${secret:NAME} works in `env` and `headers`, not in a URL or an argument")
+        return Opener(replace(target, target=bound), binding_of(bound, ledger))
     if isinstance(target, MCPServer | LowLevelServer):
         # The SDK has no public way to put an `MCPServer` on streams.
         return Opener(partial(InMemoryTransport, target), in_process=True)
@@ -55,6 +92,31 @@ def opener(target: Target, ledger: Ledger) -> Opener:
         )
     transport = target
     return Opener(lambda: transport)
+
+
+def target_of(settings: ServerPolicy) -> str | StdioServerParameters | None:
+    """How a table of the policy says to reach its server, if it does."""
+    if settings.command is None:
+        return settings.url
+    return StdioServerParameters(
+        command=settings.command, args=list(settings.args), env=settings.env or None, cwd=settings.cwd
+    )
+
+
+@asynccontextmanager
+async def _http(_: Server, url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
+    client = await anyio.to_thread.run_sync(create_mcp_http_client, headers)  # It reads the CA bundle.
+    async with client, streamable_http_client(url, http_client=client) as streams:
+        yield streams
+
+
+def _stdio(server: Server, target: StdioServerParameters, _: dict[str, str]) -> Transport:
+    @asynccontextmanager
+    async def with_secrets(secrets: KnownSecrets) -> AsyncIterator[Any]:
+        async with scrubbed_stderr(secrets) as stderr, stdio_client(target, stderr) as streams:
+            yield streams
+
+    return with_secrets(server.state[KnownSecrets]) if KnownSecrets in server.state else stdio_client(target)
 
 
 def binding_of(target: str | StdioServerParameters, ledger: Ledger) -> Binding:

@@ -1,0 +1,188 @@
+"""Looks at a server again, on a person's word, with the shield's own guards and even if it is disabled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from mcpshield import approvals
+from mcpshield.core import Core, shown
+from mcpshield.errors import ServerHeldError, UsageError
+from mcpshield.messages import Definition, Event, Kind
+from mcpshield.operations.configs import ConfiguredServer, read_config
+from mcpshield.operations.log import note
+from mcpshield.pins.canonical import fingerprint
+from mcpshield.policy import Policy, ServerPolicy
+from mcpshield.server import Server
+from mcpshield.store.opening import open_store
+from mcpshield.store.protocol import Store
+from mcpshield.store.records import Request
+from mcpshield.suggest import nearest
+from mcpshield.wire.methods import LISTED
+from mcpshield.wire.supplies import REFERENCE
+
+if TYPE_CHECKING:
+    from mcpshield.documents import PathLike
+    from mcpshield.shield import Shield
+
+
+class Report(msgspec.Struct, frozen=True):
+    """`held` would be kept from an agent, and `absent` is pinned but no longer offered.
+
+    `live` is false if only the pins were scanned. `withheld` names the variables and headers that a disabled
+    server went without, because they hold stored secrets.
+    """
+
+    server: str
+    live: bool
+    checked: int
+    held: list[Request]
+    absent: list[str]
+    withheld: list[str]
+
+
+def locate(policy: Policy, name: str, config: PathLike | None = None) -> ConfiguredServer | None:
+    """How to reach a server: as a client's config says, or else as the policy does, if it does."""
+    if config is not None:
+        servers = read_config(config)
+        if found := next((server for server in servers if server.name == name), None):
+            return found
+        raise UsageError(f"{config} has no server called {name!r}{nearest(name, [s.name for s in servers])}")
+    table = policy.servers.get(name, ServerPolicy())
+    if table.command is None and table.url is None:
+        return None
+    return ConfiguredServer(
+        name=name, command=table.command, args=table.args, env=table.env, cwd=table.cwd, url=table.url
+    )
+
+
+async def probe(
+    shield: Shield, name: str, source: ConfiguredServer | None = None, *, by: str | None = None
+) -> Report:
+    """Start or open a server and say what would be held. No tool is called, and nothing is pinned or queued."""
+    from mcpshield.shield import Shield
+
+    if (source := source or locate(shield.policy, name)) is None:
+        raise UsageError(
+            f"nothing says how to reach {name!r}, and the store keeps no command that can be run. "
+            "Give a client config with --config, or a --policy that has its `command` or `url`"
+        )
+    copy = await anyio.to_thread.run_sync(_copy, shield.store, name)
+    rehearsal = await anyio.to_thread.run_sync(
+        partial(Shield, replace(shield.policy, mode="audit"), store=copy)
+    )
+    report = await _inspect(rehearsal._core, shield.store, name, source, keep=False)
+    return await _noted(shield.store, report, "probed", by)
+
+
+async def rescan(
+    shield: Shield, name: str, source: ConfiguredServer | None = None, *, by: str | None = None
+) -> Report:
+    """Judge a server's definitions as an agent's connection would, and queue what is held.
+
+    They are taken live if there is a way to reach the server. Otherwise today's scanner reads its pins.
+    """
+    report = await _inspect(
+        shield._core, shield.store, name, source or locate(shield.policy, name), keep=True
+    )
+    return await _noted(shield.store, report, "rescanned", by)
+
+
+class _Taken(dict[Kind, list[Definition]]):
+    """Definitions that stand in for a connection."""
+
+    async def peek(self, kind: Kind) -> Sequence[Definition]:
+        return self.get(kind, [])
+
+    relist = peek
+
+
+async def _inspect(
+    core: Core, vault: Store, name: str, source: ConfiguredServer | None, *, keep: bool
+) -> Report:
+    from mcpshield.operations import live
+    from mcpshield.wire.review import Review
+    from mcpshield.wire.targets import binding_of
+
+    server = Server(core, name, binding_of(live.target_of(source.filled()), core.ledger) if source else None)
+    taken = server.listings = _Taken()
+    await core.keeper.run()
+    server.binding = server.binding or server.view.standing.binding
+    about = server.binding.digest if server.binding else ""
+    if left := approvals.unsettled(server, about, await core.chain.check_server(server)):
+        reason = approvals.request_for(server, "server", name, left).reason
+        raise ServerHeldError(f"Server {name!r} was not started: {reason}.")
+
+    pinned, withheld = server.baseline("tool").pins, list[str]()
+    if source is not None:
+        policy = core.policy
+        if server.view.standing.disabled:
+            source, policy, withheld = _without_secrets(source, policy)
+        for kind, wires in (await live.take(source, policy, vault)).items():
+            key = LISTED[kind].key if kind in LISTED else None
+            taken[kind] = [
+                Definition(server, kind, _text(wire.get(key)) if key else kind, wire, fingerprint(wire))
+                for wire in wires
+            ]
+    elif not pinned:
+        raise UsageError(f"nothing is pinned for {name!r}; to scan it live, give --config or --policy")
+    else:
+        kind_of: Any
+        for (kind_of, called), (*_, pin) in pinned.items():
+            taken.setdefault(kind_of, []).append(
+                Definition(server, kind_of, called, pin.definition, pin.fingerprint)
+            )
+
+    held, review = [], Review(server, None)  # type: ignore[arg-type]  # A link is only for asking an approver.
+    for kind, definitions in taken.items():
+        objections = await core.chain.check_listing(server, kind, definitions)
+        for each in definitions:
+            if left := approvals.unsettled(
+                server, approvals.identity_of(each), objections.get(each.name, ())
+            ):
+                held.append(approvals.definition_request(each, left))
+        if keep:
+            await review.judge(kind, definitions)
+    await core.keeper.run()
+    offered = {(kind, each.name) for kind, definitions in taken.items() for each in definitions}
+    absent = [shown(key[1], 200) for key in pinned if key not in offered and key[0] != "content"]
+    return Report(name, source is not None, len(offered), held, absent, withheld)
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def _without_secrets(source: ConfiguredServer, policy: Policy) -> tuple[ConfiguredServer, Policy, list[str]]:
+    withheld = set()
+
+    def plain(table: dict[str, str]) -> dict[str, str]:
+        withheld.update(key for key, value in table.items() if REFERENCE.search(value))
+        return {key: value for key, value in table.items() if key not in withheld}
+
+    table = policy.servers.get(source.name, ServerPolicy())
+    table = replace(table, env=plain(table.env), headers=plain(table.headers))
+    source = replace(source, env=plain(source.env), headers=plain(source.headers))
+    return source, replace(policy, servers={source.name: table}), sorted(withheld)
+
+
+def _copy(store: Store, server: str) -> Store:
+    """A store in memory with all that verdicts on one server depend on."""
+    copy = open_store("memory")
+    owned = [(space, server) for space in ("pin", "sealed", "grant")]
+    with store.transaction() as source, copy.transaction(write=True) as tx:
+        for space, scope in [("meta", ""), ("standing", ""), ("revision", "pins"), *owned]:
+            tx.put(space, scope, {key: value for _, key, value in source.items(space, scope)})
+    return copy
+
+
+async def _noted(store: Store, report: Report, verdict: str, by: str | None) -> Report:
+    reason = f"{report.checked} definitions checked, {len(report.held)} not trusted"
+    event = Event("server", report.server, verdict=verdict, reason=reason)
+    await anyio.to_thread.run_sync(partial(note, store, event, by=by))
+    return report
