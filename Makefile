@@ -1,20 +1,47 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+FRAMEWORKS = .venv-frameworks
+# Set UV to the path of uv, and the installs take seconds.
+UV ?=
+create = $(if $(UV),$(UV) venv -q --allow-existing -p $(PYTHON),$(PYTHON) -m venv) $(1)
+install = $(if $(UV),$(UV) pip install -q -p $(1),$(1)/bin/pip install -q)
 
-.PHONY: demo test lint node benchmarks
+# What `make matrix` runs the suite on: each Python with each mcp.
+PYTHONS ?= python3.11 python3.13
+OLDEST_MCP = mcp==2.3.0
+MCPS ?= $(OLDEST_MCP) mcp
+MCP ?= mcp
+TESTS ?=
+
+.PHONY: demo test lint frameworks oldest matrix node conformance benchmarks
 
 demo: $(VENV)/.installed
 	@$(BIN)/mcpshield demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto $(TESTS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The real agent frameworks, through the shield. They pin versions, so they get their own environment.
+frameworks: $(FRAMEWORKS)/.installed-frameworks
+	$(FRAMEWORKS)/bin/pytest -q tests/frameworks
+	$(FRAMEWORKS)/bin/mypy --cache-dir $(FRAMEWORKS)/mypy mcpshield/integrations/*.py
+
+# The in-memory tests with the oldest mcp, as in `make oldest PYTHON=python3.13`.
+oldest:
+	$(MAKE) test VENV=.venv-oldest MCP=$(OLDEST_MCP) TESTS="tests/wire tests/core"
+
+# Each environment is made anew, so that "mcp" is the newest there is.
+matrix:
+	set -e; for python in $(PYTHONS); do for mcp in $(MCPS); do \
+		rm -rf .venv-matrix; $(MAKE) test VENV=.venv-matrix PYTHON=$$python MCP=$$mcp; \
+	done; done
 
 benchmarks: $(VENV)/.installed
 	$(BIN)/python -m benchmarks
@@ -23,13 +50,22 @@ benchmarks: $(VENV)/.installed
 node:
 	cd tests/node && npm install --no-package-lock --no-audit --no-fund
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+# The official conformance scenarios, through the shield. Needs Linux and Node 22.
+conformance: $(VENV)/.installed
+	cd tests/conformance && npm install --no-package-lock --no-audit --no-fund
+	$(BIN)/python -m tests.conformance
+
+$(BIN)/python $(FRAMEWORKS)/bin/python:
+	$(call create,$(@:/bin/python=))
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e .
+	$(call install,$(VENV)) -e .
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e '.[dev]'
+$(VENV)/.installed-dev: pyproject.toml $(wildcard plugins/*/pyproject.toml) | $(BIN)/python
+	$(call install,$(VENV)) '$(MCP)' -e '.[dev]' -e plugins/budget -e 'plugins/otel[test]' -e plugins/postgres
+	@touch $@
+
+$(FRAMEWORKS)/.installed-frameworks: pyproject.toml tests/frameworks/requirements.txt | $(FRAMEWORKS)/bin/python
+	$(call install,$(FRAMEWORKS)) -e '.[dev,fastmcp,openai-agents]' -r tests/frameworks/requirements.txt
 	@touch $@

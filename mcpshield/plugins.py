@@ -2,16 +2,23 @@
 
 import dis
 import inspect
+import os
 from collections.abc import Callable, Iterable
 from operator import itemgetter
-from typing import Any, NamedTuple
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
+import msgspec
 import pluggy
 
 from mcpshield import hookspecs
-from mcpshield.errors import PluginError
-from mcpshield.policy import Policy
+from mcpshield.errors import PluginError, PolicyError, ShieldError
+from mcpshield.policy import Policy, Table
+from mcpshield.policy_file import convert
 from mcpshield.suggest import nearest
+from mcpshield.verdicts import Json
+
+GROUP = "mcpshield"
 
 
 class Hook(NamedTuple):
@@ -23,21 +30,55 @@ class Hook(NamedTuple):
     waits: bool
 
 
-def load_plugins(given: Iterable[object], policy: Policy) -> list[object]:
-    """The given plugins, then those that the policy names from the entry point group "mcpshield"."""
-    plugins = list(given)
-    for name in policy.plugins:
-        from importlib.metadata import entry_points
+def load_plugins(given: Iterable[object], policy: Policy, origin: object = None) -> list[object]:
+    """The given plugins, then those that the policy names. `origin` is the policy's file, for errors."""
+    source = os.fspath(origin) if isinstance(origin, str | os.PathLike) else "policy"
+    for name in policy.settings:
+        if name not in policy.plugins:
+            raise PolicyError(
+                f"{source}: [settings.{name}] belongs to no plugin in `plugins`{nearest(name, policy.plugins)}"
+            )
+    named = dict.fromkeys(policy.plugins)
+    return [*given, *(_load(name, policy.settings.get(name), source) for name in named)]
 
-        installed = entry_points(group="mcpshield")
-        if name not in installed.names:
-            raise PluginError(f"plugin {name!r} is not installed{nearest(name, installed.names)}")
-        try:
-            plugin = installed[name].load()
-            plugins.append(plugin() if isinstance(plugin, type) else plugin)
-        except Exception as error:
-            raise PluginError(f"plugin {name!r} failed to load: {error!r}") from error
-    return plugins
+
+def _load(name: str, table: Json | None, source: str) -> object:
+    """An entry point is a module or an object with hooks, or a class or function that makes one."""
+    from importlib.metadata import entry_points
+
+    installed = entry_points(group=GROUP)
+    found = {point.value: point for point in installed.select(name=name)}
+    if not found:
+        raise PluginError(f"plugin {name!r} is not installed{nearest(name, installed.names)}")
+    if len(found) > 1:
+        raise PluginError(f"several packages offer plugin {name!r} ({', '.join(found)}); keep only one")
+    try:
+        plugin = found.popitem()[1].load()
+        makes = inspect.isclass(plugin) or inspect.isroutine(plugin)
+        if makes and (declared := _settings_type(name, plugin)):
+            return plugin(settings=convert(table or {}, declared, f"{source}: [settings.{name}]"))
+        if table is not None:
+            raise PolicyError(f"{source}: [settings.{name}] is given, but that plugin takes no settings")
+        return plugin() if makes else plugin
+    except ShieldError:
+        raise
+    except Exception as error:
+        raise PluginError(f"plugin {name!r} failed to load: {error!r}") from error
+
+
+def _settings_type(name: str, factory: Callable[..., object]) -> Any:
+    """The annotation of the parameter `settings`. Every table in it must refuse unknown keys, as ours do."""
+    if "settings" not in inspect.signature(factory).parameters:
+        return None
+    declared = get_type_hints(factory.__init__ if inspect.isclass(factory) else factory).get("settings")
+    if get_origin(declared) in (Union, UnionType):
+        declared = next(option for option in get_args(declared) if option is not NoneType)
+    if not (inspect.isclass(declared) and issubclass(declared, Table)):
+        raise PluginError(f"plugin {name!r}: annotate `settings` with a subclass of mcpshield.policy.Table")
+    for title, schema in msgspec.json.schema(declared)["$defs"].items():
+        if "properties" in schema and schema.get("additionalProperties") is not False:
+            raise PluginError(f"plugin {name!r}: {title} would ignore unknown keys; derive it from Table")
+    return declared
 
 
 def compile_hooks(plugins: Iterable[object]) -> dict[str, tuple[Hook, ...]]:

@@ -10,8 +10,11 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from secrets import token_hex
+from typing import Any
 
 import psycopg
+
+_NOBODY = 65534
 
 
 def programs() -> Path | None:
@@ -25,7 +28,10 @@ class Cluster:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
+        root = hasattr(os, "geteuid") and os.geteuid() == 0
+        self._account: dict[str, Any] = (
+            {"user": _NOBODY, "group": _NOBODY, "extra_groups": []} if root else {}
+        )
         self._schemas = count()
         self.password = token_hex(12)
         self.running = False
@@ -33,8 +39,8 @@ class Cluster:
             self.port: int = free.getsockname()[1]
         self.url = f"postgresql://test:{self.password}@127.0.0.1:{self.port}/postgres"
         (folder / "password").write_text(self.password)
-        for path in (folder, folder / "password") if self._user else ():
-            shutil.chown(path, self._user)
+        for path in (folder, folder / "password") if root else ():
+            os.chown(path, _NOBODY, _NOBODY)
         self._run("initdb", "-Utest", "--pwfile=password", "-Apassword", "-EUTF8", "--no-locale", "--no-sync")
         with (folder / "data" / "postgresql.conf").open("a") as settings:
             settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
@@ -60,7 +66,7 @@ class Cluster:
         if (folder := programs()) is None:
             raise FileNotFoundError("PostgreSQL's server programs are not installed")
         command = [str(folder / program), "--pgdata=data", *arguments]
-        subprocess.run(command, cwd=self._folder, user=self._user, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, cwd=self._folder, check=True, stdout=subprocess.DEVNULL, **self._account)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
-"""A scriptable MCP server and a shield that keeps nothing, for tests of plugins and policies."""
+"""A scriptable MCP server, and definitions and results in wire form."""
 
 import inspect
-import tomllib
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from itertools import count
@@ -12,17 +11,9 @@ from mcp.shared.memory import create_client_server_memory_streams
 from mcp.shared.message import SessionMessage
 from mcp.types import CallToolResult, TextContent, jsonrpc_message_adapter
 
-from mcpshield.policy import Policy
-from mcpshield.policy_file import convert
-from mcpshield.shield import Shield
 from mcpshield.verdicts import Json
 from mcpshield.wire.link import GONE
 from mcpshield.wire.methods import LISTED, LISTINGS, SKILLS, VERSION
-
-
-def memory_shield(policy: str = "", **options: Any) -> Shield:
-    """A shield with an in-memory store, and a policy given as TOML text."""
-    return Shield(convert(tomllib.loads(policy), Policy, "policy"), **{"store": "memory", **options})
 
 
 def tool(name: str, description: str = "Does its job.", /, **fields: Any) -> Json:

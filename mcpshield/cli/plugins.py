@@ -1,0 +1,31 @@
+from mcpshield.cli._options import JsonOption, PolicyOption
+
+
+def plugins(policy: PolicyOption = None, json: JsonOption = False) -> None:
+    """List the installed plugins and stores, those that a policy enables, and the order of the chain.
+
+    Only the plugins that the policy names are loaded.
+
+    Example: mcpshield plugins --policy policy.toml
+    """
+    import msgspec
+
+    from mcpshield.detect.unicode import visible
+    from mcpshield.operations.plugins import inventory
+
+    found = inventory(policy)
+    if json:
+        print(msgspec.json.format(msgspec.json.encode(found)).decode())
+        return
+    sections = {
+        "Plugins": [
+            (it.name, f"{'enabled ' if it.enabled else 'disabled'}  {it.package} {it.version}: {it.summary}")
+            for it in found.plugins
+        ],
+        "Stores": [(f"{it.name}://", f"{it.package} {it.version}") for it in found.stores],
+        "Chain": [(hook, " > ".join(names) or "none") for hook, names in found.chain.items()],
+    }
+    for heading, rows in sections.items():
+        print(heading)
+        for name, rest in rows or [("none installed", "")]:
+            print(visible(f"  {name:<22}{rest}".rstrip()))
