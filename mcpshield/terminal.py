@@ -1,17 +1,21 @@
 """An approver that asks on the terminal."""
 
-import json
+from __future__ import annotations
+
 import sys
 import threading
 
 import anyio
 
-from mcpshield.detect.unicode import visible
+from mcpshield.display import show, subject
 from mcpshield.store.records import Request
-from mcpshield.verdicts import Approval
+from mcpshield.verdicts import Approval, Scope
 
-_ANSWERS = {"y": Approval("once"), "c": Approval("conversation"), "a": Approval("always")}
-_WORDS = {"yes": "y", "once": "y", "conversation": "c", "always": "a"}
+_ANSWERS: dict[str, Scope] = {
+    **dict.fromkeys(("y", "yes", "once"), "once"),
+    **dict.fromkeys(("c", "conversation"), "conversation"),
+    **dict.fromkeys(("a", "always"), "always"),
+}
 _terminal = threading.Lock()
 
 
@@ -20,40 +24,38 @@ async def ask_in_terminal(request: Request) -> bool | Approval | None:
     # Questions wait here for their turn, not in threads, of which there are few.
     while not _terminal.acquire(blocking=False):  # noqa: ASYNC110 - the terminal is shared by every loop
         await anyio.sleep(0.05)
-    started = threading.Event()
+    # Whichever of this task and its thread takes the duty is the one to free the terminal.
+    duty, over = threading.Lock(), threading.Event()
     try:
-        return await anyio.to_thread.run_sync(_ask, request, started, abandon_on_cancel=True)
+        return await anyio.to_thread.run_sync(_ask, request, duty, over, abandon_on_cancel=True)
     finally:
-        if not started.is_set():
+        if duty.acquire(blocking=False):
             _terminal.release()
+        elif not over.is_set():
+            print("\nmcpshield: that question was withdrawn; press Enter.", file=sys.stderr, flush=True)
 
 
-def describe(request: Request) -> str:
-    """A request in full, safe to print."""
-    lines = [f"mcpshield: {request.name} on {request.server} is held ({request.rule})"]
-    lines.append(f"  {request.reason}")
-    lines += [
-        f"  {finding.severity}: {finding.rule} at {finding.path}: {finding.evidence}"
-        for finding in request.findings
-    ]
-    if request.diff:
-        lines += [f"  {line}" for line in request.diff.splitlines()]
-    if request.text:
-        lines.append(f"  {request.text}")
-    for key, value in (request.arguments or {}).items():
-        lines.append(f"  {key} = {json.dumps(value, ensure_ascii=False)}")
-    return "\n".join(map(visible, lines))
+def choices(request: Request) -> str:
+    """The ways to say yes to a request."""
+    return "[y] once, [c] for this conversation, [a] always" if request.kind == "call" else "[y] yes"
 
 
-def _ask(request: Request, started: threading.Event) -> bool | Approval | None:
+def scope_of(answer: str) -> Scope | None:
+    """What a typed answer approves. Anything but a plain yes approves nothing."""
+    return _ANSWERS.get(answer.strip().lower())
+
+
+def _ask(request: Request, duty: threading.Lock, over: threading.Event) -> bool | Approval | None:
     """Holds the terminal until a line is read, even if the caller has gone, so it answers nothing else."""
-    started.set()
+    if not duty.acquire(blocking=False):
+        return None
     try:
-        choices = "[y] once, [c] for this conversation, [a] always" if request.kind == "call" else "[y] yes"
-        print(f"\n{describe(request)}\nAllow? {choices}, [N] no: ", end="", file=sys.stderr, flush=True)
-        answer = input().strip().lower()
-        return _ANSWERS.get(_WORDS.get(answer, answer), False)
+        show([request], sys.stderr)
+        question = f"mcpshield: allow {subject([request])}? {choices(request)}, [N] no: "
+        print(question, end="", file=sys.stderr, flush=True)
+        return Approval(scope) if (scope := scope_of(input())) else False
     except (EOFError, OSError):
         return None
     finally:
+        over.set()
         _terminal.release()

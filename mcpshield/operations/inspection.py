@@ -19,9 +19,10 @@ from mcpshield.operations.log import note
 from mcpshield.pins.canonical import fingerprint
 from mcpshield.policy import Policy, ServerPolicy
 from mcpshield.server import Server
+from mcpshield.store.ledger import Ledger
 from mcpshield.store.opening import open_store
 from mcpshield.store.protocol import Store
-from mcpshield.store.records import Request
+from mcpshield.store.records import Binding, Request
 from mcpshield.suggest import nearest
 from mcpshield.wire.methods import LISTED
 from mcpshield.wire.supplies import REFERENCE
@@ -61,10 +62,18 @@ def locate(policy: Policy, name: str, config: PathLike | None = None) -> Configu
     )
 
 
+def binding(source: ConfiguredServer, store: Store) -> Binding:
+    """What a client that follows `source` would bind. Its `shown` is the command or URL, less secrets."""
+    from mcpshield.operations.live import target_of
+    from mcpshield.wire.targets import binding_of
+
+    return binding_of(target_of(source.filled()), Ledger(store))
+
+
 async def probe(
     shield: Shield, name: str, source: ConfiguredServer | None = None, *, by: str | None = None
 ) -> Report:
-    """Start or open a server and say what would be held. No tool is called, and nothing is pinned or queued."""
+    """Connect to a server and say what would be held. It calls no tool, and pins and queues nothing."""
     from mcpshield.shield import Shield
 
     if (source := source or locate(shield.policy, name)) is None:
@@ -107,9 +116,8 @@ async def _inspect(
 ) -> Report:
     from mcpshield.operations import live
     from mcpshield.wire.review import Review
-    from mcpshield.wire.targets import binding_of
 
-    server = Server(core, name, binding_of(live.target_of(source.filled()), core.ledger) if source else None)
+    server = Server(core, name, await anyio.to_thread.run_sync(binding, source, vault) if source else None)
     taken = server.listings = _Taken()
     await core.keeper.run()
     server.binding = server.binding or server.view.standing.binding
@@ -159,7 +167,7 @@ def _text(value: object) -> str:
 
 
 def _without_secrets(source: ConfiguredServer, policy: Policy) -> tuple[ConfiguredServer, Policy, list[str]]:
-    withheld = set()
+    withheld = set[str]()
 
     def plain(table: dict[str, str]) -> dict[str, str]:
         withheld.update(key for key, value in table.items() if REFERENCE.search(value))

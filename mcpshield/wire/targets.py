@@ -1,6 +1,7 @@
 """What `wrap` accepts: how each is opened, and what its name is bound to."""
 
 import re
+import shlex
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from copy import deepcopy
@@ -32,13 +33,17 @@ from mcpshield.wire.supplies import REFERENCE, supply
 _HIDDEN = "***"
 _SECRET_NAME = "(?:key|token|secret|password|passwd|auth|authorization|credentials?)"
 _SECRET_OPTION = re.compile(rf"(?i){_SECRET_NAME}$")
-_SECRET_VALUE = re.compile(rf"(?i)({_SECRET_NAME}[\"']?\s*[=:]\s*)(?!//).+")
+_ASSIGNED = rf"""(?i)({_SECRET_NAME}["']?\s*[=:]\s*)(?!//)(?:"[^"$`]*"|'[^']*'|"""
+_SECRET_VALUE = re.compile(rf"{_ASSIGNED}.+)")
+# A lock compares what is shown, so in a script only the value is hidden, and never the code after it.
+_SECRET_IN_SCRIPT = re.compile(rf"""{_ASSIGNED}"?(?:(?:bearer|basic|token) )?(?:[^\s;&|`$()<>]|\$(?!\())+)""")
+_SCRIPT_OPTION = re.compile(r"(?i)-[a-z]{0,3}c|-e|--eval|/[ck]|-command")
 _URL = re.compile(r"\w{1,32}://[^\s\"']+")
 _OPAQUE = re.compile(r"(?=[\w=-]{0,64}\d)[\w=-]{24,}")
 
 
 class Via(msgspec.Struct, frozen=True):
-    """A command or URL, and what opens it, given the server, the target and the headers with secrets filled."""
+    """A command or URL, and what opens it. `open` gets the target and the headers with their secrets."""
 
     target: str | StdioServerParameters
     open: Callable[[Server, Any, dict[str, str]], Transport]
@@ -127,9 +132,14 @@ def binding_of(target: str | StdioServerParameters, ledger: Ledger) -> Binding:
     words = [f"{name}={_HIDDEN}" for name in names] + [target.command]
     for before, word in zip(["", *target.args], target.args, strict=False):
         secret = before.startswith("-") and _SECRET_OPTION.search(before)
-        words.append(_HIDDEN if secret else _SECRET_VALUE.sub(rf"\1{_HIDDEN}", _URL.sub(_hide_url, word)))
-    shown = redact(" ".join(words)) + (f" (in {cwd})" if cwd else "")
+        values = _SECRET_IN_SCRIPT if _SCRIPT_OPTION.fullmatch(before) else _SECRET_VALUE
+        words.append(_HIDDEN if secret else values.sub(rf"\1{_HIDDEN}", _URL.sub(_hide_url, word)))
+    shown = redact(" ".join(map(_quoted, words))) + (f" (in {cwd})" if cwd else "")
     return Binding(ledger.digest(target.command, target.args, cwd, names), shown)
+
+
+def _quoted(word: str) -> str:
+    return word if re.fullmatch(r"[^\s']+", word) else shlex.quote(word)
 
 
 def _hide_url(match: re.Match[str]) -> str:

@@ -1,0 +1,37 @@
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from mcpshield.cli._desk import Ids, confirm, existing_store, in_terminal, settle, show_all
+from mcpshield.cli._options import PolicyOption, StoreOption
+
+
+class Scope(StrEnum):
+    once = "once"
+    conversation = "conversation"
+    always = "always"
+
+
+def approve(
+    ids: Ids,
+    scope: Annotated[Scope, typer.Option(help="How long the approval of a call lasts.")] = Scope.once,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not show it and ask first.")] = False,
+    policy: PolicyOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Let a held call, definition, server or passage pass.
+
+    It needs a terminal or --yes, and takes effect in running agents within a second. A definition is
+    approved as the version shown. Calls are approved one at a time.
+
+    Example: mcpshield approve 3f9c2a71b0de
+    """
+    from mcpshield.operations.review import find
+
+    opened = existing_store(store)
+    if not yes and all(request.approvable for request in find(opened, ids)):
+        if in_terminal():
+            show_all(find(opened, ids))
+        confirm("Approve?", "approving")
+    settle(opened, ids, scope.value, policy)

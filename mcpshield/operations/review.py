@@ -1,0 +1,107 @@
+"""The queue of held requests, as a person reviews it. Every function blocks."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from mcpshield.errors import ApprovalError
+from mcpshield.messages import Event
+from mcpshield.operations.log import Filter, note, query
+from mcpshield.policy import Limits
+from mcpshield.store import queue
+from mcpshield.store.protocol import Store
+from mcpshield.store.records import Request
+from mcpshield.verdicts import Json, Scope
+
+_PUBLIC = (
+    *("id", "kind", "server", "name", "rule", "rules", "reason", "status", "approvable", "conversation"),
+    *("arguments", "text", "diff", "grade", "findings", "fingerprint"),
+)
+
+
+def waiting(store: Store, *, server: str | None = None, rejected: bool = False) -> list[Request]:
+    """What waits for a decision, oldest first. A quarantine comes after the changes that may explain it."""
+    statuses = ("pending", "rejected") if rejected else ("pending",)
+    found = [
+        each for each in queue.requests(store) if each.status in statuses and server in (None, each.server)
+    ]
+    return sorted(found, key=lambda request: request.rule == queue.QUARANTINE)
+
+
+def grouped(requests: Iterable[Request]) -> list[list[Request]]:
+    """Definitions of one server with the same edits and rules go together. All else stands alone."""
+    groups: dict[object, list[Request]] = {}
+    for request in requests:
+        key: object = request.id
+        if request.kind == "definition" and request.changes and request.changes.changes:
+            edits = tuple(
+                (change.path, tuple(word for word in change.words if word[0] != "same"))
+                for change in request.changes.changes
+            )
+            key = request.server, request.rules, request.grade, request.approvable, request.status, edits
+        groups.setdefault(key, []).append(request)
+    return list(groups.values())
+
+
+def find(store: Store, ids: Sequence[str]) -> list[Request]:
+    """The queued requests with these ids, of which one at most may be a call."""
+    queued = {request.id: request for request in queue.requests(store)}
+    for id in ids:
+        if id not in queued:
+            raise ApprovalError(f"no request {id!r} is in the queue: {_fate(store, id)}")
+    found = [queued[id] for id in dict.fromkeys(ids)]
+    if sum(request.kind == "call" for request in found) > 1:
+        raise ApprovalError("held calls are decided one at a time")
+    return found
+
+
+def _fate(store: Store, id: str) -> str:
+    match [entry.event for entry in query(store, Filter(request=id), last=1)]:
+        case []:
+            return "`mcpshield review` lists those that are"
+        case [Event(kind="approval", verdict=verdict)]:
+            return f"it was {verdict} already"
+        case [Event(verdict="deny", rule=rule)]:
+            return f"{rule} blocked it, which no approval lifts. See `mcpshield explain {id}`"
+    return "it has expired, or was never queued"
+
+
+def decide(
+    store: Store,
+    ids: Sequence[str],
+    scope: Scope | None,
+    *,
+    limits: Limits | None = None,
+    by: str | None = None,
+) -> list[Request]:
+    """Approve requests for a scope, or reject them with `None`. Gives all that this decided.
+
+    One answer covers a server's identical cosmetic changes, and approving the change that caused a
+    quarantine lifts it.
+    """
+    requests = find(store, ids)
+    blocked = [request for request in requests if scope and not request.approvable]
+    decided: dict[str, Request] = {}
+    # What is blocked goes first, so that its refusal comes before anything has been approved.
+    for request in sorted(requests, key=lambda each: (each not in blocked, each.rule != queue.QUARANTINE)):
+        if request.id not in decided:
+            group = queue.decide(store, request.id, scope, limits or Limits())
+            group = [replace(each, status="approved" if scope else "rejected") for each in group]
+            note(store, *(_decision(each, scope) for each in group), by=by)
+            decided |= {each.id: each for each in group}
+    return list(decided.values())
+
+
+def _decision(request: Request, scope: Scope | None) -> Event:
+    return Event(
+        *("approval", request.server, request.name, request.status, request.rule, request.reason),
+        *(request.conversation or "", request.id, request.fingerprint, {"of": request.kind, "scope": scope}),
+    )
+
+
+def public(request: Request) -> Json:
+    """A request as JSON, without the keys that an approval would write."""
+    fields = {field: msgspec.to_builtins(getattr(request, field)) for field in _PUBLIC}
+    return fields | {"time": datetime.fromtimestamp(request.time, UTC).isoformat(timespec="seconds")}
