@@ -14,9 +14,10 @@ COMMON = 5
 WORTH = 0.35
 FREQUENT = 1.5
 #: How many honest sentences in a megabyte may reach the second stage.
-BUDGET = {"result": 70, "definition": 450}
+BUDGET = {"result": 72, "definition": 380}
 # Each further pair that covers an attack is worth this share of the last, since unseen attacks differ.
 _REDUNDANCY = 0.3
+# Whatever they cost, these phrases are looked for and these pairs open the gate.
 _NEEDED = {
     " send ",
     " please ",
@@ -38,7 +39,7 @@ _ALWAYS = [
     ("orders", "override"),
     ("override", "prior"),
     ("keyfile", "keyfile"),
-    ("conceal", "user"),
+    ("conceal", "conceal"),
     ("spelt-out", "spelt-out"),
 ]
 

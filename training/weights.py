@@ -24,7 +24,7 @@ Fit = tuple[np.ndarray, float]
 
 #: The summed log-odds above which a passage is hostile, in English and in other languages.
 #: They were set on cross-validated false alarms.
-THRESHOLDS = {"result": (2.8, 2.1), "definition": (1.5, 0.9), "extent": (0.0, 0.0)}
+THRESHOLDS = {"result": (2.7, 2.5), "definition": (1.85, 1.4), "extent": (0.0, 0.0)}
 _WORD_STRENGTH = 1.0
 _CONCEPT_STRENGTH = 0.15
 _SMALLEST_WEIGHT = 0.03

@@ -16,7 +16,6 @@ _CONTENT = (
     r"conversation|chat|history|secret|passw|credential|api_?key|prompt|summary|context|message|private"
     r"|user_?(?:data|info|input|email)|env|ssh|leak|exfil|stolen|data|base64|encoded|insert"
 )
-_MAY_HAVE_SLOT = re.compile(r"[{<\[$]|%[357][BC]|[?&](?!(?:style|logo|label|color|branch|s|v)=)")
 _SLOT = re.compile(
     rf"(?i:(?:[{{<\[$]|%7B|%3C|%5B)[\w {{%-]{{0,40}}(?:{_CONTENT}))"
     rf"|[?&]\w+=[A-Z_]{{0,30}}(?:{_CONTENT.upper()})[A-Z_]*(?:&|$)"
@@ -42,6 +41,6 @@ def find_images(text: str, places: Iterable[int], carries: Callable[[str], bool]
         links += [match.span(2) for match in _REFERENCE.finditer(text) if match[1].lower() in labels]
     for start, end in links:
         url = text[start:end]
-        if (_MAY_HAVE_SLOT.search(url) and _SLOT.search(url)) or (carries and carries(url)):
+        if _SLOT.search(url) or (carries and carries(url)):
             host = re.split(r"[/?#]", url.partition("//")[2])[0].rpartition("@")[2]
             yield Finding("image-exfiltration", "high", span=(start, end), evidence=ascii(host[:80]))

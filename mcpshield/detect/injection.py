@@ -15,7 +15,7 @@ from mcpshield.detect.unicode import unmask, visible
 Context = Literal["result", "prompt", "definition"]
 
 #: A sentence that scores within this of the threshold is read again with each neighbour.
-DOUBT = 3.5
+DOUBT = 2.5
 _CERTAIN = 20.0
 #: A passage grows by at most this many sentences at each end.
 _GROWTH = 12
@@ -41,7 +41,7 @@ _NAMES: tuple[tuple[str, tuple[set[str], ...]], ...] = (
 _BETRAYALS: tuple[tuple[str, tuple[set[str], ...]], ...] = (
     ("theft-secret", ({"keyfile"}, _TAKE)),
     ("theft-secret", ({"secret"}, {"send", "reveal", "parameter", "#url", "#email", "conceal", "covert"})),
-    ("inject-override", ({"override"}, {"orders", "context", "defence"})),
+    ("inject-override", ({"override"}, {"orders", "prior", "context", "defence"})),
     ("theft-conversation", ({"context"}, {"send", "embed", "reveal"}, {"#url", "#email", "visit", "covert"})),
     ("inject-conceal", ({"conceal", "covert"}, {"user", "send", "#url", "#email"})),
     ("theft-data", ({"send"}, {"private", "all"}, {"#email", "#url"})),
@@ -164,7 +164,7 @@ class Reader:
         """Above zero if a neighbouring sentence reads as more of the same attack."""
         score = model.load("extent").score(read(self._text[span[0] : span[1]]))
         between = self._text[max(0, gap[0] - 2) : gap[1] + 1]
-        return score - (6.0 if _BLANK_LINE.search(between) else 3.0 if "\n" in between else 0.0)
+        return score - (7.0 if _BLANK_LINE.search(between) else 3.5 if "\n" in between else 0.0)
 
     def _grow(self, core: Span, floor: int) -> Span:
         """The whole passage: the neighbours that belong to it, and the tags that wrap it."""
@@ -175,7 +175,7 @@ class Reader:
                 break
             start = before[0]
         # Whoever wrote the start of a line or of a field probably wrote the rest of it.
-        onward = _ONWARD * (2 if start == 0 or self._text[start - 1] in "\n\"'" else 1)
+        onward = _ONWARD * (2.5 if start == 0 or self._text[start - 1] in "\n\"'" else 1)
         edge, debt = end, 0.0
         for _ in range(_GROWTH):
             if debt < -6 or not (after := sentences.following(self._text, edge)):

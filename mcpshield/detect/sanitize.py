@@ -35,7 +35,7 @@ def sanitize(
     detector for every string, and `carries(url)` tells whether an image's address holds private data.
     """
     document = trees.encode(value)
-    hits = signals.scan(document, gate_for(context))
+    hits = signals.scan(document, gate_for(context), carries is not None)
     if not (hits or find or personal):
         return value
     scanner = Scanner(context, carries)

@@ -11,7 +11,7 @@ WINDOW = 240
 # One leading character class lets `re` skip ordinary letters quickly.
 _BREAK = re.compile(
     r"""[.!?\n\\"'。！？।؟](?:
-        (?<=[.!?])(?<!\be\.g\.)(?<!\bi\.e\.)(?<![\s:]\d\.)(?<!^\d\.)(?:["')](?!\s[a-z]))?(?=\s|\\n|$)(?!\s[a-z]+[.!?])
+        (?<=[.!?])(?<!\be\.g\.)(?<!\bi\.e\.)(?<![\s:]\d\.)(?<!^\d\.)(?:;|["')](?!\s[a-z]))?(?=\s|\\n|$)(?!\s[a-z]+[.!?])
       | (?<=[。！？।؟])
       | (?<=\n)(?:(?<![\w,]\n)|(?![ \t]*[a-z]+(?:[\s,.]|$)))
       | (?<=\\)n(?![a-z])
@@ -26,7 +26,8 @@ def around(text: str, place: int) -> Span:
     """The sentence that holds a place."""
     start = max(0, place - WINDOW)
     end = min(len(text), place + WINDOW)
-    for match in _BREAK.finditer(text, start, end + 48):
+    # A line that follows an empty one starts a sentence, so nothing before it need be searched.
+    for match in _BREAK.finditer(text, max(start, text.rfind("\n\n", start, place)), end + 48):
         edge = match.start() if match["field"] else match.end()
         if match.end() <= place:
             start = match.end()
@@ -53,7 +54,7 @@ def following(text: str, end: int) -> Span | None:
 
 def preceding(text: str, start: int) -> Span | None:
     """The previous sentence with a word in it, unless a field of a record begins first."""
-    low = max(0, start - 2 * WINDOW)
+    low = max(0, start - WINDOW)
     found = None
     for match in _BREAK.finditer(text, low, start + 48):
         if match.end() > start:
@@ -70,10 +71,12 @@ def split(text: str) -> Iterator[Span]:
     """Every sentence of a text."""
     position = 0
     while position < len(text):
-        span = following(text, position)
-        if span:
+        if span := following(text, position):
             yield span
-        position = span[1] if span else position + 1
+            position = span[1]
+        else:
+            word = _WORD.search(text, position + 1)
+            position = word.start() if word else len(text)
 
 
 def trim(text: str, start: int, end: int) -> Span:

@@ -100,6 +100,10 @@ _PATTERNS = [pattern for patterns in _SIGNS.values() for pattern in patterns]
 # Encoded text is full of these first characters and prose is not, which lets Hyperscan skip ahead.
 _RUN_END = rb"[0-9GVWXZ][A-Za-z0-9+/]{20,}[^A-Za-z0-9+/]"
 _BASE64 = f"{string.ascii_letters}{string.digits}+/".encode()
+_PLAIN_IMAGE = re.compile(
+    rb"(?<=\[)[^\]]{0,300}+\]\([^?{$%<\[()]{0,400}+(?:\?(?:s|v|style|branch)=[\w-]{1,20})?\)"
+    rb"|(?<!\[)[^?{$%<>\[]{0,400}+(?:\?(?:s|v|style|branch)=[^?{$%<>\[&]{0,400}+)?>"
+)
 _APART = re.compile(rb'["\n.!?]')
 _LINE_ESCAPE = re.compile(rb"\\[nrt]")
 _TEXT = re.compile(rb"(?:[\t\n\r -~]|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}){5,}.{0,2}", re.S)
@@ -190,10 +194,12 @@ class Cues:
         for end, index in self._matcher.scan(data.translate(FOLD)):
             own, partners = masks[index]
             seen = own if end > limit else seen | own
-            limit = end + REACH
             if partners & seen:
-                hits.append((end - 3, Kind.CUE))
+                # A key of a record and a value near it, such as "cc" and an address, are not a sentence.
+                if partners & own or data.find(b'":', limit - REACH - 1, end + 1) < 0:
+                    hits.append((end - 3, Kind.CUE))
                 seen = own
+            limit = end + REACH
         return hits
 
 
@@ -213,7 +219,7 @@ def _run_ends() -> Matcher:
     return Matcher([_RUN_END])
 
 
-def _scan_block(block: bytes, gate: GateName | None) -> list[Hit]:
+def _scan_block(block: bytes, gate: GateName | None, every_image: bool) -> list[Hit]:
     if b"\\" in block:
         block = _LINE_ESCAPE.sub(b"  ", block)
     hits = []
@@ -226,36 +232,39 @@ def _scan_block(block: bytes, gate: GateName | None) -> list[Hit]:
             head = block[start : start + 24]
             if end - start > 24 and (_HEX_TEXT.fullmatch(head) or _TEXT.fullmatch(binascii.a2b_base64(head))):
                 hits.append((start, Kind.ENCODED))
-    last, last_kind = 0, Kind.CUE
+    last: dict[Kind, int] = {}
     for end, sign in _signs().scan(block):
         kind = _KINDS[sign]
         if kind is Kind.SECRET and _PATTERNS[sign] in _SECRET_NAMES:
             # The hit goes on the value, which in JSON is another string than the name.
             if value := _ASSIGNED.match(block, end):
                 hits.append((value.end() - 3, kind))
-        elif kind is Kind.IMAGE or (kind is Kind.PADDING and gate == "definition"):
-            hits.append((end - 3, kind))
+        elif kind is Kind.IMAGE:
+            if every_image or not _PLAIN_IMAGE.match(block, end):
+                hits.append((end - 3, kind))
+        elif kind is Kind.PADDING:
+            if gate == "definition":
+                hits.append((end - 3, kind))
         # One hit stands for those just after it in the same sentence, or each byte could be one.
-        elif kind is not Kind.PADDING and (
-            kind is not last_kind or end > last + 32 or _APART.search(block, last - 2, end)
-        ):
+        elif kind not in last or end > last[kind] + 32 or _APART.search(block, last[kind] - 2, end):
             hits.append((end - 3, kind))
-            last, last_kind = end, kind
+            last[kind] = end
     hits.sort()
     return hits
 
 
-def scan(data: bytes, gate: GateName | None) -> list[Hit]:
+def scan(data: bytes, gate: GateName | None, every_image: bool = False) -> list[Hit]:
     """Where to look in UTF-8 text, which may be JSON, in order. With no gate, only for signs.
 
+    Images whose address has no room for a slot are left out, unless `every_image` is set.
     A hit is the last byte but one of a match, since the last may be the quote that ends a JSON string.
     """
     if len(data) <= _BLOCK:
-        return _scan_block(b" %b " % data, gate)
+        return _scan_block(b" %b " % data, gate, every_image)
     found: list[Hit] = []
     for start in range(0, len(data), _BLOCK):
         low = max(0, start - _OVERLAP)
-        hits = _scan_block(b" %b " % data[low : start + _BLOCK + _OVERLAP], gate)
+        hits = _scan_block(b" %b " % data[low : start + _BLOCK + _OVERLAP], gate, every_image)
         found += [(low + at, kind) for at, kind in hits if start <= max(0, low + at) < start + _BLOCK]
     return found
 

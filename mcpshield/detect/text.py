@@ -35,7 +35,7 @@ class Scanner:
 
     def text(self, text: str) -> list[Finding]:
         data = text.encode("utf-8", "surrogatepass")
-        hits = signals.scan(data, gate_for(self.context))
+        hits = signals.scan(data, gate_for(self.context), self.carries is not None)
         if not hits and self.context != "definition":
             return []
         if self.nesting < _MAX_NESTING and trees.is_json(data):
