@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Container, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -123,10 +124,11 @@ async def report(core: Core, requests: Sequence[Request], kind: str = "") -> Non
     events = []
     for request in requests:
         remedy = "review" if request.approvable else f"explain {request.id}"
+        subject = request.server if request.kind == "server" else f"{request.name} on {request.server}"
         logger.warning(
-            "%s %s on %s (%s, request %s): %s. See `mcpshield %s`.",
+            "%s %s (%s, request %s): %s. See `mcpshield %s`.",
             ("Held" if request.approvable else "Blocked") if core.enforcing else "Would stop",
-            *(request.name, request.server, request.rule, request.id, request.reason, remedy),
+            *(subject, request.rule, request.id, request.reason, remedy),
         )
         events.append(_event(core, kind or request.kind, "ask" if request.approvable else "deny", request))
     await core.record(events)
@@ -165,16 +167,17 @@ async def settle(server: Server, request: Request) -> bool:
 
 async def offer(core: Core, request: Request) -> None:
     """Put a queued definition to the approver. Callers that need the same answer share one question."""
-    if (question := core.asking.get(request.id)) is not None:
+    key = threading.get_ident(), request.id
+    if (question := core.asking.get(key)) is not None:
         return await question.wait()
-    core.asking[request.id] = anyio.Event()
+    core.asking[key] = anyio.Event()
     try:
         if (answer := await _ask(core, request)) is not None:
             await decide(core, request.id, "always" if answer else None)
     except ApprovalError:  # Someone else decided it meanwhile.
         await core.keeper.run()
     finally:
-        core.asking.pop(request.id).set()
+        core.asking.pop(key).set()
 
 
 async def decide(core: Core, id: str, scope: Scope | None) -> Request:

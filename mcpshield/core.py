@@ -30,6 +30,10 @@ def shown(text: str, most: int = 2000) -> str:
     return visible(text if len(text) <= most else f"{text[:most]} ...")
 
 
+def _fingerprints(tools: dict[str, Definition]) -> set[str]:
+    return {tool.fingerprint for tool in tools.values()}
+
+
 class Core:
     def __init__(
         self,
@@ -48,13 +52,20 @@ class Core:
         self.approver = approver
         # Each server's tools as last listed, in the order in which the servers were first met.
         self.tools: dict[str, dict[str, Definition]] = {}
-        # The questions about definitions that are open now, so that callers share them.
-        self.asking: dict[str, anyio.Event] = {}
+        # The questions about definitions that are open now in each thread, so that callers share them.
+        self.asking: dict[tuple[int, str], anyio.Event] = {}
 
     @cached_property
     def volatile(self) -> Ledger:
         """Where the pins of in-process servers are kept."""
         return Ledger(SQLiteStore())
+
+    def note_tools(self, server: str, tools: dict[str, Definition]) -> None:
+        """A change in one server's tools can make another's look like imitations, so all are judged again."""
+        known = self.tools.get(server)
+        if known is None or (known != tools and _fingerprints(known) != _fingerprints(tools)):
+            self.tools[server] = tools
+            self.keeper.generation += len(self.tools) > 1
 
     async def record(self, events: Iterable[Event]) -> None:
         """Pass events to every `record` hook, and make them durable."""

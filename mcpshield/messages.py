@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -37,8 +38,8 @@ class Definition(msgspec.Struct, frozen=True, eq=False):
 class PluginStates(dict[str, dict[str, Any]]):
     """Each plugin's notes on one call, and whose hook is running."""
 
-    __slots__ = ("running",)
-    running: str
+    running = ""
+    undo: tuple[Callable[[], object], ...] = ()
 
 
 class Call(msgspec.Struct, frozen=True, eq=False):
@@ -57,6 +58,10 @@ class Call(msgspec.Struct, frozen=True, eq=False):
     def state(self) -> dict[str, Any]:
         """The running plugin's own notes, kept from `check_call` to `check_result`."""
         return self.states.setdefault(self.states.running, {})
+
+    def if_unsent(self, undo: Callable[[], object]) -> None:
+        """From `check_call`: run `undo` if the call never goes to the server, for whatever reason."""
+        self.states.undo += (undo,)
 
     def __repr__(self) -> str:
         return f"Call({self.server.name!r}, {self.method!r})"

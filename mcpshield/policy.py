@@ -166,6 +166,7 @@ class Policy(Table, frozen=True):
     recheck: Recheck = "adaptive"
     lock: str | None = None
     lock_key: str | None = None
+    lock_serial: Annotated[int, msgspec.Meta(ge=0)] = 0
     plugins: tuple[str, ...] = ()
     settings: dict[str, dict[str, Any]] = {}
     servers: dict[str, ServerPolicy] = {}

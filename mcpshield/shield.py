@@ -51,7 +51,7 @@ class Shield:
         conversations = Conversations()
         keeper = Keeper(Ledger(self.store), conversations, self.policy.audit.days)
         guards = built_in(self.policy, keeper.buffer, _own_paths(self.store, policy, self.policy.lock))
-        hooks = compile_hooks([*load_plugins(plugins, self.policy), *guards])
+        hooks = compile_hooks([*load_plugins(plugins, self.policy, policy), *guards])
         chain = Chain(hooks, self.policy.limits.hook_seconds)
         self._core = Core(self.policy, chain, keeper, conversations, approver)
 
@@ -69,6 +69,8 @@ class Shield:
         Set `shared` if other processes take part in it at the same moment: each call that writes or sends
         then reads their flags from the store first.
         """
+        if id is not None and not str(id).isprintable():
+            raise ValueError(f"a conversation's id is printable text, not {id!r}")
         return self._core.conversations.enter(id, shared)
 
     async def pending(self) -> list[Request]:
@@ -87,7 +89,9 @@ class Shield:
 def _own_paths(store: Store, *files: object) -> list[str]:
     """The shield's own files, which no tool may touch."""
     default = default_path()
-    paths = [default.parent] if default.parent.name.strip(".") == "mcpshield" else []
+    # The state directory counts whole, unless the user has pointed it at a folder with other things in it.
+    shared = any(not each.name.startswith(default.name) for each in default.parent.glob("*"))
+    paths = [] if shared else [default.parent]
     for file in {default, getattr(store, "path", None) or default}:
         paths += [Path(f"{file}{suffix}") for suffix in ("", "-wal", "-shm")]
     paths += [Path(file) for file in files if isinstance(file, str | os.PathLike)]

@@ -1,7 +1,6 @@
 """Holds definitions with a high risk, and blocks those with a critical one."""
 
 from collections.abc import Awaitable, Collection, Sequence
-from functools import partial
 from typing import Any
 
 import anyio
@@ -52,7 +51,7 @@ class Scanning:
     ) -> Verdicts | Awaitable[Verdicts] | None:
         if kind == "content":  # It is a result too, so the sanitiser cuts what is wrong with it.
             return None
-        if kind != "tool" or len(server.neighbours) == 1:
+        if kind != "tool" or len(server.neighbours) <= 1:
             try:
                 return _verdicts([(each.name, each.cache[scan]) for each in definitions if each.cache[scan]])
             except KeyError:
@@ -63,21 +62,21 @@ class Scanning:
         await ensure_scanned(definitions)
         found = [(each.name, each.cache[scan]) for each in definitions if each.cache[scan]]
         if kind == "tool" and len(server.neighbours) > 1:
-            found += (await _shadowing(server)).items()
+            found += (await _shadowing(server, definitions)).items()
         return _verdicts(found)
 
 
-async def _shadowing(server: Server) -> dict[str, list[Finding]]:
-    everyone = dict(server.neighbours)
+async def _shadowing(server: Server, tools: Sequence[Definition]) -> dict[str, list[Finding]]:
+    others = {name: theirs for name, theirs in server.neighbours.items() if name != server.name}
     scanned, found = server.state.get(_shadowing, (None, {}))
-    if scanned != everyone:
-        wires = {name: {key: tool.wire for key, tool in tools.items()} for name, tools in everyone.items()}
-        raw = await anyio.to_thread.run_sync(partial(scan_shadowing, wires.pop(server.name), wires))
+    if scanned != (tools, others):
+        ours = {tool.name: tool.wire for tool in tools}
+        wires = {name: {key: tool.wire for key, tool in theirs.items()} for name, theirs in others.items()}
         found = {
             name: [finding for finding in findings if not server.settings_for(name).suppresses(finding.rule)]
-            for name, findings in raw.items()
+            for name, findings in (await anyio.to_thread.run_sync(scan_shadowing, ours, wires)).items()
         }
-        server.state[_shadowing] = everyone, found
+        server.state[_shadowing] = (tools, others), found
     return dict(found)
 
 

@@ -64,7 +64,9 @@ def decide(store: Store, id: str, scope: Scope | None, limits: Limits) -> list[R
         request = next(iter(_everything(tx, id)), None)
         if request is None:
             raise ApprovalError(f"no request {id!r} is in the queue; it was decided already, or has expired")
-        if request.kind == "call" and request.status != "pending":
+        if request.status == "approved" and request.kind != "call" and scope:
+            return [request]  # It may have been covered by the answer to one like it.
+        if request.status == "approved" or (request.kind == "call" and request.status == "rejected"):
             raise ApprovalError(f"request {id} was {request.status} already")
         group = [request]
         if request.grade == "cosmetic" and request.status == "pending":
@@ -76,6 +78,8 @@ def decide(store: Store, id: str, scope: Scope | None, limits: Limits) -> list[R
                 _put(tx, replace(each, status="approved"), limits)
             else:
                 _grant(tx, each, scope)
+                if each.kind in ("definition", "passage"):
+                    _put(tx, replace(each, status="approved"), limits)
         touch(tx, "state", request.server)
     return group
 

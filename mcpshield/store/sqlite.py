@@ -132,7 +132,7 @@ class _Transaction:
         self._execute(
             """DELETE FROM records WHERE rowid IN (
                 SELECT rowid FROM records WHERE space = ? AND scope = ?
-                ORDER BY expires DESC LIMIT -1 OFFSET ?)""",
+                ORDER BY expires DESC NULLS FIRST LIMIT -1 OFFSET ?)""",
             (space, scope, keep),
         )
 

@@ -90,10 +90,6 @@ class Catalog:
             return listing
 
     async def judge(self, kind: Kind, listing: Listing) -> None:
-        core = self._server.core
-        if kind == "tool" and core.tools.get(self._server.name) != listing.by_name:
-            core.tools[self._server.name] = listing.by_name
-            self._keeper.generation += len(core.tools) > 1
         listing.holds = await self.review.judge(kind, listing.definitions)
         listing.generation = self._keeper.generation
 
@@ -109,6 +105,8 @@ class Catalog:
             for page in listing.pages.values():
                 listing.definitions += page.definitions
             listing.by_name = {definition.name: definition for definition in listing.definitions}
+            if kind == "tool":
+                self._server.core.note_tools(self._server.name, listing.by_name)
         self.listings[kind] = listing
         return listing
 
@@ -136,33 +134,37 @@ class Catalog:
         listing = await self.latest(kind, anew=anew)
         if listing is seen and (name in listing.holds or name not in listing.by_name):
             listing = await self.latest(kind, anew=True)
+        if (definition := await self._admit(kind, listing, name)) is None:
+            raise CheckError("not-listed", f"the server lists no such {kind}")
+        return definition
+
+    async def _admit(self, kind: Kind, listing: Listing, name: str) -> Definition | None:
+        """What is listed under a name. If it is held, the approver is asked, and may release it."""
         while (hold := listing.holds.get(name)) and self.review.can_offer(hold):
             await self.review.offer(hold)
             listing = await self.latest(kind, anew=True)
         _refuse(hold)
-        if name not in listing.by_name:
-            raise CheckError("not-listed", f"the server lists no such {kind}")
-        return listing.by_name[name]
+        return listing.by_name.get(name)
 
     async def _find_resource(self, uri: str) -> Definition | None:
         """The skill or pinned resource behind a URI. Any URI may be read, unless it leads to a held one."""
         extensions = (self._server.capabilities or {}).get("extensions") or ()
         skills = await self._optional("skill", SKILLS in extensions or "skill" in self.listings)
-        for name, skill in skills.by_name.items():
-            if uri.startswith(name.rpartition("/")[0] + "/"):
-                _refuse(skills.holds.get(name))
-                return skill
+        owners = [name for name in skills.by_name if uri.startswith(name.rpartition("/")[0] + "/")]
+        if owners:  # Folders can nest, and a file is held with any skill that has it.
+            return [await self._admit("skill", skills, name) for name in sorted(owners, key=len)][-1]
         _refuse(self.held_resources.get(uri))
         resources = await self._optional("resource", self._server.settings.pins_resource(uri))
-        _refuse(resources.holds.get(uri))
+        pinned = await self._admit("resource", resources, uri)
         templates = await self._optional("template", True)
-        if templates.holds and uri not in resources.by_name:
+        if templates.holds and pinned is None:
             matching = [
                 name for name in templates.by_name if fnmatchcase(uri, _VARIABLE.sub("*", escape(name)))
             ]
             if matching:
-                _refuse(templates.holds.get(max(matching, key=lambda name: len(_VARIABLE.sub("", name)))))
-        return resources.by_name.get(uri)
+                closest = max(matching, key=lambda name: len(_VARIABLE.sub("", name)))
+                await self._admit("template", templates, closest)
+        return pinned
 
     async def _optional(self, kind: Kind, wanted: bool) -> Listing:
         """A listing that an honest server may not offer. If it stops, what it last listed still counts."""

@@ -8,6 +8,7 @@ from mcp.shared.dispatcher import coerce_request_id
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCNotification, JSONRPCRequest
 
+from mcpshield.core import logger
 from mcpshield.messages import Call
 from mcpshield.server import Server
 from mcpshield.wire import replies
@@ -37,11 +38,14 @@ class Outgoing:
         message, link = item.message, self._link
         if isinstance(message, JSONRPCRequest):
             link.latest = item
-            exchange = Exchange(message)
+            exchange, forward = Exchange(message), None
             try:
                 forward = await self._check(item, exchange)
             except Exception as error:
                 forward = await self._stop(item, exchange, error)
+            finally:
+                if exchange.call is not None and exchange.call.states.undo:
+                    _settle_reservations(exchange.call, sent=forward is not None)
             if forward is None:
                 return
             item = forward
@@ -124,3 +128,12 @@ class Outgoing:
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+def _settle_reservations(call: Call, *, sent: bool) -> None:
+    undos, call.states.undo = call.states.undo, ()
+    for undo in () if sent else undos:
+        try:
+            undo()
+        except Exception as error:
+            logger.error("A plugin's `if_unsent` function raised %s", type(error).__name__)

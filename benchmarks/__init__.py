@@ -1,0 +1,1 @@
+"""Benchmarks. Each figure is a ratio of two things timed side by side, in one run."""
