@@ -1,7 +1,9 @@
 """Reads the files that people hand in: JSON with or without comments, JSON Lines and TOML."""
 
+import codecs
 import json
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,15 @@ def read_text(path: PathLike) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise ShieldError(f"{path}: line {line} is not UTF-8 text; save the file as UTF-8") from None
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def text_in(data: bytes) -> str:
+    """The text in a file of any kind. A stray byte must not keep a script from being scanned."""
+    marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode(json.detect_encoding(data) if marked else "utf-8-sig", "replace")
+    if "\0" in text and text.count("\ufffd") > len(text) // 20:  # An image, a font or the like.
+        text = "\n".join(re.findall(r"[\t -~]{16,}", text))
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_document(path: PathLike) -> Any:

@@ -4,12 +4,13 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from mcpshield.detect.configs import Launch
 from mcpshield.documents import PathLike, read_document
 from mcpshield.errors import ShieldError
 
@@ -17,8 +18,9 @@ Location = tuple[str, ...]
 
 URL_KEYS = ("httpUrl", "url", "serverUrl")
 VARIABLE = re.compile(r"\$\{([^{}]+)\}|\{(env:\w+)\}")
+_OURS = re.compile(r"(?:python[\d.]* -m |uv run |uvx --from mcpshield-sdk(?:==[\w.]+)? )?mcpshield")
 _TABLES = ("mcpServers", "servers", "mcp_servers")
-_PROJECT_FILES = (
+PROJECT_FILES = (
     *(".mcp.json", "mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".vscode/settings.json"),
     *(".gemini/settings.json", ".codex/config.toml", "opencode.json", "opencode.jsonc"),
 )
@@ -38,7 +40,7 @@ class ConfiguredServer(msgspec.Struct, frozen=True, kw_only=True):
 
     `location` is the keys that lead to it in the document at `path`, and `entry` is the table there. It has a
     `command` or a `url`, unless `problem` says why it cannot be used. `variables` are those that were filled
-    from the environment.
+    from the environment. Behind our proxy, only the variables and `cwd` in `bound` are part of its binding.
     """
 
     name: str
@@ -55,6 +57,40 @@ class ConfiguredServer(msgspec.Struct, frozen=True, kw_only=True):
     disabled: bool = False
     problem: str = ""
     variables: dict[str, str] = {}
+    bound: tuple[tuple[str, ...], bool] | None = None
+
+    @property
+    def launch(self) -> Launch:
+        words = () if self.command is None else (self.command, *self.args)
+        return Launch(words, self.url or "", self.env, self.headers, self.cwd or "")
+
+    def unwrapped(self) -> "ConfiguredServer":
+        """The server itself, under the name that the shield knows, if the entry starts `mcpshield proxy`."""
+        words = self.launch.words
+        start = next((at + 1 for at in range(1, len(words)) if _is_proxy(words[:at], words[at])), None)
+        if start is None:
+            return self
+        end = words.index("--", start) if "--" in words[start:] else len(words)
+        options: dict[str, list[str]] = {}
+        for word in (rest := iter(words[start:end])):
+            option, equals, value = word.partition("=")
+            options.setdefault(option, []).append(value if equals else next(rest, ""))
+        name, url, cwd = (options.get(option, [""])[-1] for option in ("--name", "--url", "--cwd"))
+        command = words[end + 1 :]
+        if not name or bool(url) == bool(command):
+            return self
+        headers = (header.partition("=") for header in options.get("--header", ()))
+        names = (*options.get("--env", ()), *(key for key, text in self.env.items() if "${secret:" in text))
+        return replace(
+            self,
+            name=name,
+            command=command[0] if command else None,
+            args=command[1:],
+            cwd=cwd or self.cwd,
+            url=url or None,
+            headers={header: self.env.get(key, f"${{{key}}}") for header, _, key in headers},
+            bound=(names, bool(cwd)),
+        )
 
     def filled(self, environ: Mapping[str, str] = os.environ) -> "ConfiguredServer":
         """The server as its client would start it. An error names each variable that has no value."""
@@ -137,10 +173,16 @@ def usual_configs() -> list[Path]:
     applications = home / "Library/Application Support" if sys.platform == "darwin" else None
     applications = applications or user_config_path(roaming=True)
     return [
-        *map(Path, _PROJECT_FILES),
+        *map(Path, PROJECT_FILES),
         *(home / name for name in _HOME_FILES),
         *(applications / name for name in _APPLICATION_FILES),
     ]
+
+
+def _is_proxy(before: tuple[str, ...], word: str) -> bool:
+    """Only at the start of a command, or any program could be passed off as the server that follows it."""
+    program = PureWindowsPath(before[0]).name.removesuffix(".exe")
+    return word == "proxy" and bool(_OURS.fullmatch(" ".join((program, *before[1:]))))
 
 
 def _at(value: Any, location: Location) -> Any:

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from typing import IO, Any, TextIO, TypeVar, cast
 
 import anyio
@@ -13,10 +12,13 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._httpx_utils import create_mcp_http_client
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from msgspec.structs import replace
 
 from mcpshield.chain import Chain
 from mcpshield.conversation import Conversations
 from mcpshield.core import Core, shown
+from mcpshield.detect.configs import inline_secrets
+from mcpshield.documents import PathLike
 from mcpshield.errors import ShieldError
 from mcpshield.hookspecs import hookimpl
 from mcpshield.keeper import Keeper
@@ -27,9 +29,12 @@ from mcpshield.policy import Policy
 from mcpshield.server import Server
 from mcpshield.store.ledger import Ledger
 from mcpshield.store.opening import open_store
+from mcpshield.store.protocol import Store
 from mcpshield.verdicts import Json
 from mcpshield.wire.methods import LISTED, SKILLS
 from mcpshield.wire.pages import ListingRefusedError
+from mcpshield.wire.scrubbed import scrubbed
+from mcpshield.wire.supplies import supply
 from mcpshield.wire.targets import Opener
 from mcpshield.wire.transport import GuardedTransport
 
@@ -65,7 +70,7 @@ class Live:
             self._instructions = list(definitions)
 
     async def definitions(self, kinds: Sequence[Kind] = tuple(LISTED)) -> Definitions:
-        """The instructions, and all pages of each kind, listed anew. Each has its `wire` and `fingerprint`."""
+        """The instructions, and all pages of each kind, listed anew."""
         capabilities = self.server.capabilities or {}
         offered = {*capabilities, *(capabilities.get("extensions") or ())}
         found: Definitions = {"instructions": self._instructions}
@@ -91,14 +96,22 @@ def target_of(server: ConfiguredServer) -> str | StdioServerParameters:
 
 
 @asynccontextmanager
-async def connect(server: ConfiguredServer, policy: Policy | None = None) -> AsyncIterator[Live]:
-    """Start or open a server. Any failure, here or inside the block, is a `ShieldError` with the cause."""
+async def connect(
+    server: ConfiguredServer, policy: Policy | None = None, store: PathLike | Store | None = None
+) -> AsyncIterator[Live]:
+    """Start or open a server. Any failure, here or inside the block, is a `ShieldError` with the cause.
+
+    `store` is opened only if the server is to be given a secret from it.
+    """
     policy, live, statuses = policy or Policy(), Live(), list[int]()
     server, conversations, seconds = server.filled(), Conversations(), policy.limits.listing_seconds
+    given = await anyio.to_thread.run_sync(supply, server.name, policy, store, server.env, server.headers)
+    server = replace(server, env=given.env, headers=given.headers)
     keeper = Keeper(Ledger(open_store("memory")), conversations, policy.audit.days)
     core = Core(policy, Chain(compile_hooks([live]), policy.limits.hook_seconds), keeper, conversations, None)
     with tempfile.TemporaryFile() as stderr:
-        transport = GuardedTransport(core, server.name, Opener(partial(_open, server, stderr, statuses)))
+        opener = Opener(lambda: scrubbed(_open(server, stderr, statuses), given.secrets))
+        transport = GuardedTransport(core, server.name, opener)
         try:
             with anyio.fail_after(2 * seconds) as handshake:  # A package may have to be fetched first.
                 async with Client(transport, read_timeout_seconds=2 * seconds, cache=None) as live.client:
@@ -109,16 +122,18 @@ async def connect(server: ConfiguredServer, policy: Policy | None = None) -> Asy
                             await live.client.session.send_ping()
                     yield live
         except Exception as error:
-            message = _hidden(_cause(error, server, statuses, 2 * seconds), server)
-            lines = _hidden(_tail(stderr), server).splitlines()[-_STDERR_LINES:]
+            message = _hidden(given.secrets.scrub(_cause(error, server, statuses, 2 * seconds)), server)
+            lines = _hidden(given.secrets.scrub(_tail(stderr)), server).splitlines()[-_STDERR_LINES:]
             if lines:
                 message += "; its stderr ends:"
             raise ShieldError("\n    ".join(shown(line, 500) for line in [message, *lines])) from None
 
 
-async def take(server: ConfiguredServer, policy: Policy | None = None) -> dict[Kind, list[Json]]:
+async def take(
+    server: ConfiguredServer, policy: Policy | None = None, store: PathLike | Store | None = None
+) -> dict[Kind, list[Json]]:
     """All that a server defines, as wire dicts by kind."""
-    async with connect(server, policy) as live:
+    async with connect(server, policy, store) as live:
         found = await live.definitions()
     return {kind: [each.wire for each in definitions] for kind, definitions in found.items()}
 
@@ -198,8 +213,7 @@ def _tail(stderr: IO[bytes]) -> str:
 
 def _hidden(text: str, server: ConfiguredServer) -> str:
     """A server that fails often prints its own settings."""
-    values = {*server.variables.values(), *server.env.values(), *server.headers.values()}
-    values |= {value.split()[-1] for value in server.headers.values() if value.strip()}
+    values = {*server.variables.values(), *inline_secrets(server.launch).values()}
     for value in sorted(values, key=len, reverse=True):
         text = text.replace(value, "***") if len(value) >= 8 and not value.startswith("/") else text
     return text
