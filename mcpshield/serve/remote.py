@@ -1,0 +1,95 @@
+"""A server behind a URL. A raw message brings no HTTP headers, so they are made here."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx2
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared import inbound
+from mcp.shared.message import ClientMessageMetadata, SessionMessage
+from mcp.types import JSONRPCError
+
+from mcpshield.core import logger
+from mcpshield.serve import frames
+from mcpshield.server import Server
+from mcpshield.wire.link import meta_of
+from mcpshield.wire.methods import VERSION
+
+NEEDS_SIGN_IN = -31401
+
+
+@asynccontextmanager
+async def open_remote(server: Server, url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
+    most = 2 * server.policy.limits.message_bytes
+    async with (
+        _Client(server.name, headers) as client,
+        streamable_http_client(
+            url, http_client=client, max_sse_event_size=most, keep_open_on_network_error=True
+        ) as (read, write),
+    ):
+        streams = _Streams(server, read, write)
+        yield streams, streams
+
+
+class _Client(httpx2.AsyncClient):
+    """The SDK reports every HTTP error alike, and this one has a remedy."""
+
+    def __init__(self, name: str, headers: dict[str, str]) -> None:
+        # The client decides how long a call may take, and how many run at once.
+        unlimited = httpx2.Limits(max_connections=None, keepalive_expiry=2)
+        super().__init__(headers=headers, timeout=httpx2.Timeout(30, read=None), limits=unlimited)
+        self._name = name
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        response = await super().send(request, **options)
+        if response.status_code != 401:
+            return response
+        await response.aclose()
+        problem = f"server {self._name!r} needs sign-in (HTTP 401)"
+        logger.warning("The %s. Give it an Authorization header, or renew the one it has.", problem)
+        body = frames.failure(None, NEEDS_SIGN_IN, problem).model_dump(exclude_unset=True)
+        return httpx2.Response(401, json=body, request=request)
+
+
+class _Streams:
+    """Both streams. Writing adds the headers that mirror a message in the 2026-07-28 era."""
+
+    def __init__(self, server: Server, read: Any, write: Any) -> None:
+        self._server = server
+        self._read = read
+        self._write = write
+        self.aclose = write.aclose
+
+    async def receive(self) -> SessionMessage | Exception:
+        item: SessionMessage | Exception = await self._read.receive()
+        match item:
+            case SessionMessage(message=JSONRPCError(error=error)) if error.code == NEEDS_SIGN_IN:
+                # Marked as the transport's own, it reaches the client even if the shield's listing met it.
+                item.metadata = ClientMessageMetadata()
+        return item
+
+    async def send(self, item: SessionMessage) -> None:
+        message: Any = item.message
+        if isinstance(version := meta_of(message).get(VERSION), str):
+            mirrored = {
+                inbound.MCP_PROTOCOL_VERSION_HEADER: version,
+                inbound.MCP_METHOD_HEADER: message.method,
+            }
+            name = message.params.get(inbound.NAME_BEARING_METHODS.get(message.method, "taskId"))
+            if isinstance(name, str):
+                mirrored[inbound.MCP_NAME_HEADER] = name
+            headers = {key: inbound.encode_header_value(value) for key, value in mirrored.items()}
+            if message.method == "tools/call":
+                headers |= self._mirrored_arguments(str(name), message.params.get("arguments") or {})
+            item = SessionMessage(message, ClientMessageMetadata(headers=headers))
+        await self._write.send(item)
+
+    def _mirrored_arguments(self, name: str, arguments: dict[str, Any]) -> dict[str, str]:
+        if (tool := self._server.neighbours.get(self._server.name, {}).get(name)) is None:
+            return {}
+        if _Streams not in tool.cache:
+            schema = tool.wire.get("inputSchema")
+            invalid = inbound.find_invalid_x_mcp_header(schema)
+            tool.cache[_Streams] = {} if invalid else inbound.x_mcp_header_map(schema)
+        return inbound.mcp_param_headers(tool.cache[_Streams], arguments)
