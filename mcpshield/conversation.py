@@ -1,11 +1,13 @@
 """What one agent conversation has read and been told."""
 
 import secrets
+import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
+from weakref import WeakValueDictionary
 
 from mcpshield.errors import CheckError
 
@@ -13,6 +15,7 @@ OVERFLOW = "overflow"
 _MOST_FLAGS = 10_000
 _MOST_IDLE = 256
 _MOST_WORDS = 2**20
+_UNNAMED = "unnamed-"
 
 
 class Conversation:
@@ -36,6 +39,8 @@ class Conversation:
 
     def trust(self, text: str) -> None:
         """Pass in the user's own words. The destinations that they name are vouched for."""
+        if not isinstance(text, str):
+            raise TypeError(f"trust() takes the user's words as text, not as a {type(text).__name__}")
         kept = f"{self.words}\n{text}"
         # Cut at a line, so that half of an address never passes for a whole one.
         self.words = kept if len(kept) <= _MOST_WORDS else kept[-_MOST_WORDS:].partition("\n")[2]
@@ -62,6 +67,9 @@ class Conversations:
         self._current: ContextVar[list[Conversation] | None] = ContextVar("conversation", default=None)
         self._live: dict[str, tuple[Conversation, int]] = {}
         self._idle: OrderedDict[str, Conversation] = OrderedDict()
+        # Every conversation that is still in memory, so that no id ever stands for two.
+        self._known: WeakValueDictionary[str, Conversation] = WeakValueDictionary()
+        self._lock = threading.Lock()
 
     def current(self) -> Conversation:
         if entered := self._current.get():
@@ -76,19 +84,32 @@ class Conversations:
 
     @contextmanager
     def enter(self, id: str | None, shared: bool) -> Iterator[Conversation]:
-        self._default = None
-        named, id = id is not None, secrets.token_hex(6) if id is None else str(id)
-        conversation, depth = self._live.get(id) or (self._idle.pop(id, Conversation(id, named=named)), 0)
-        conversation.stale |= conversation.named and not depth
-        conversation.shared |= shared and conversation.named
-        self._live[id] = conversation, depth + 1
+        with self._lock:
+            conversation = self._find(id)
+            self._default = None
+            _, depth = self._live.get(conversation.id, (None, 0))
+            conversation.stale |= conversation.named and not depth
+            conversation.shared |= shared and conversation.named
+            self._live[conversation.id] = conversation, depth + 1
+            self._idle.pop(conversation.id, None)
         token = self._current.set(entered := [conversation])
         try:
             yield conversation
         finally:
             entered.clear()
-            self._leave(conversation)
+            with self._lock:
+                self._leave(conversation)
             self._current.reset(token)
+
+    def _find(self, id: str | None) -> Conversation:
+        named, id = id is not None, _UNNAMED + secrets.token_hex(6) if id is None else str(id)
+        if (conversation := self._known.get(id)) is None:
+            if not id:
+                raise ValueError("a conversation's id cannot be empty; pass None for a new conversation")
+            if named and id.startswith(_UNNAMED):
+                raise ValueError(f"conversation {id} is over. To resume one later, give it an id of your own")
+            conversation = self._known[id] = Conversation(id, named=named)
+        return conversation
 
     def _leave(self, conversation: Conversation) -> None:
         depth = self._live[conversation.id][1] - 1

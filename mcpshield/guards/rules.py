@@ -1,14 +1,12 @@
 """The user's ordered rules, and the questions that a tool raises by being what it is."""
 
-import json
-import posixpath
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Awaitable, Iterator, Sequence
-from fnmatch import fnmatchcase
-from typing import Any
+from functools import lru_cache
 
 from mcpshield.approvals import name_of
+from mcpshield.guards.conditions import has_conditions, holds, names, names_tool
 from mcpshield.hookspecs import hookimpl
 from mcpshield.messages import Call, Definition, Kind, ServerMessage
 from mcpshield.policy import Policy, Rule
@@ -17,20 +15,64 @@ from mcpshield.verdicts import Verdict, ask, deny
 
 # What a server may ask of the client. Rules name these as they would a tool: "files.sampling".
 QUESTIONS = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation", "roots/list": "roots"}
+_glob = names_tool
+
+
+class Entry:
+    """A rule, with its id and the calls that it has counted."""
+
+    def __init__(self, rule: Rule, id: str) -> None:
+        self.rule = rule
+        self.id = id
+        self.conditional = has_conditions(rule)
+        self._allowance = rule.allowance()
+        self._times: deque[float] = deque()
+        # A message is judged again after a wait, and has no state of its own.
+        self._messages: deque[object] = deque(maxlen=32)
+
+    def objection(self) -> Verdict | None:
+        reason = f"{self.id} of the policy says to {self.rule.verdict}"
+        if self.id == "default":
+            reason = "no rule of the policy allows it"
+        if self.rule.verdict == "ask":
+            # A lasting approval is for the rule as it was written, wherever it stands in the file.
+            return ask(reason, rule=self.id, subject=repr(self.rule))
+        return deny(reason, rule=self.id) if self.rule.verdict == "deny" else None
+
+    def over_rate(self, subject: Call | ServerMessage) -> bool:
+        """Count a logical call once, however often it is judged."""
+        if self._allowance is None:
+            return False
+        counted = subject.state.setdefault("counted", []) if isinstance(subject, Call) else self._messages
+        token = self if isinstance(subject, Call) else subject.params
+        if any(each is token for each in counted):
+            return False
+        (most, seconds), now = self._allowance, time.monotonic()
+        while self._times and self._times[0] <= now - seconds:
+            self._times.popleft()
+        if len(self._times) >= most:
+            return True
+        self._times.append(now)
+        counted.append(token)
+        return False
 
 
 class Rules:
     def __init__(self, policy: Policy) -> None:
-        self._rules = {rule.name or f"rules[{index}]": rule for index, rule in enumerate(policy.rules)}
-        self._default = policy.default
+        entries = [Entry(rule, rule.name or f"rules[{index}]") for index, rule in enumerate(policy.rules)]
+        if policy.default != "allow":
+            entries.append(Entry(Rule(verdict=policy.default), "default"))
+        self._entries = entries
+        self._naming = lru_cache(4096)(
+            lambda server, name: [e for e in entries if names(e.rule, server, name)]
+        )
         self._strict = policy.preset == "strict"
-        self._calls: dict[str, deque[float]] = defaultdict(deque)
-        self._hides = policy.default == "deny" or any(rule.verdict == "deny" for rule in policy.rules)
-        self.sanitises = any(rule.verdict == "sanitize" for rule in policy.rules)
+        self._hides = any(entry.rule.verdict == "deny" for entry in entries)
+        self.sanitises = any(entry.rule.verdict == "sanitize" for entry in entries)
 
     def verdict_for(self, call: Call) -> str | None:
         """The verdict of the first rule that matches."""
-        return next((rule.verdict for _, rule in self._matching(call.server, call.name, call)), None)
+        return next(filter(None, (entry.rule.verdict for entry in self._matching(call.name, call))), None)
 
     @hookimpl(trylast=True)
     def check_listing(
@@ -44,32 +86,30 @@ class Rules:
         }
 
     @hookimpl(trylast=True)
-    def check_call(self, call: Call) -> Verdict | tuple[Verdict, ...] | Awaitable[None] | None:
-        if self._rules or self._default != "allow":
-            id, verdict, objection = self._apply(call.server, call.name, call)
-            if objection is not None:
-                return (objection, also) if (also := self._about_tool(call)) else objection
-            if verdict == "audit" and not call.state.setdefault("audited", False):
-                call.state["audited"] = True
-                return call.server.record(
-                    "rule", name_of(call), verdict="audit", rule=id, conversation=call.conversation.id
-                )
-            if verdict in ("allow", "audit", "sanitize"):
-                return None
-        return self._about_tool(call)
+    def check_call(self, call: Call) -> Verdict | tuple[Verdict, ...] | Awaitable[Verdict | None] | None:
+        entry, objection = self._decide(call.name, call) if self._entries else (None, None)
+        if entry is not None and entry.rule.verdict == "allow":
+            return objection
+        question = self._about_tool(call)
+        if objection is not None:
+            return (objection, question) if question else objection
+        if entry is not None and entry.rule.verdict == "audit" and "audited" not in call.state:
+            call.state["audited"] = True
+            return _audit(call.server, name_of(call), entry, call.conversation.id, question)
+        return question
 
     @hookimpl(trylast=True)
-    def check_server_message(self, message: ServerMessage) -> Verdict | None:
+    def check_server_message(self, message: ServerMessage) -> Verdict | Awaitable[Verdict | None] | None:
         if (name := QUESTIONS.get(message.method)) is None:
             return None
-        _, verdict, objection = self._apply(message.server, name, None)
-        if (
-            verdict is None
-            and self._strict
-            and name != "roots"
-            and not message.server.settings_for(name).suppresses(name)
-        ):
-            return objection or ask(f"the server asks for {name}", rule=name)
+        entry, objection = self._decide(name, message)
+        verdict = entry and entry.rule.verdict
+        asks = self._strict and name != "roots" and verdict != "allow"
+        if asks and not objection and not message.server.settings_for(name).suppresses(name):
+            objection = ask(f"the server asks for {name}", rule=name)
+        if entry is not None and verdict == "audit":
+            conversation = message.conversations[0].id if len(message.conversations) == 1 else ""
+            return _audit(message.server, name, entry, conversation, objection)
         return objection
 
     def _about_tool(self, call: Call) -> Verdict | None:
@@ -81,110 +121,32 @@ class Rules:
             return None
         return None if call.server.settings_for(call.name).suppresses(verdict.rule) else verdict
 
-    def _apply(self, server: Server, name: str, call: Call | None) -> tuple[str, str | None, Verdict | None]:
-        """The deciding rule, its verdict, and the objection that comes of them."""
-        for id, rule in self._matching(server, name, call, rates=True):
-            if self._over_rate(id, rule, call):
-                return (
-                    id,
-                    "deny",
-                    deny(f"it is over the rate of {rule.rate} that {id} sets", rule="rate-limit"),
-                )
-            if rule.verdict is not None:
-                return id, rule.verdict, _objection(rule.verdict, id)
-        return "default", None, _objection(self._default, "default")
+    def _decide(self, name: str, subject: Call | ServerMessage) -> tuple[Entry | None, Verdict | None]:
+        """The deciding rule, and the objection that comes of it."""
+        for entry in self._matching(name, subject):
+            if entry.over_rate(subject):
+                reason = f"it is over the rate of {entry.rule.rate} that {entry.id} sets"
+                return entry, deny(reason, rule="rate-limit")
+            if entry.rule.verdict is not None:
+                return entry, entry.objection()
+        return None, None
 
-    def _matching(
-        self, server: Server, name: str, call: Call | None, *, rates: bool = False
-    ) -> Iterator[tuple[str, Rule]]:
-        for id, rule in self._rules.items():
-            if (
-                (rates or rule.verdict)
-                and _names(rule, server, name)
-                and (not _has_conditions(rule) or _holds(rule, call))
-            ):
-                yield id, rule
+    def _matching(self, name: str, subject: Call | ServerMessage) -> Iterator[Entry]:
+        for entry in self._naming(subject.server.name, name):
+            if not entry.conditional or (isinstance(subject, Call) and holds(entry.rule, subject)):
+                yield entry
 
     def _always_denied(self, server: Server, name: str) -> Verdict | None:
-        for id, rule in self._rules.items():
-            if rule.verdict and _names(rule, server, name):
-                if rule.verdict != "deny":
-                    return None
-                if not _has_conditions(rule):
-                    return _objection("deny", id)
-        return _objection("deny", "default") if self._default == "deny" else None
-
-    def _over_rate(self, id: str, rule: Rule, call: Call | None) -> bool:
-        """Count a logical call once, however often it is judged."""
-        if (allowance := rule.allowance()) is None or (call and call.state.get(id)):
-            return False
-        (most, seconds), calls, now = allowance, self._calls[id], time.monotonic()
-        while calls and calls[0] <= now - seconds:
-            calls.popleft()
-        if len(calls) >= most:
-            return True
-        calls.append(now)
-        if call:
-            call.state[id] = True
-        return False
+        for entry in self._naming(server.name, name):
+            if entry.rule.verdict not in ("deny", None):
+                return None
+            if entry.rule.verdict and not entry.conditional:
+                return entry.objection()
+        return None
 
 
-def _objection(verdict: str, id: str) -> Verdict | None:
-    reason = "no rule of the policy allows it" if id == "default" else f"{id} of the policy says to {verdict}"
-    return ask(reason, rule=id) if verdict == "ask" else deny(reason, rule=id) if verdict == "deny" else None
-
-
-def _names(rule: Rule, server: Server, name: str) -> bool:
-    globs = (rule.tool,) if isinstance(rule.tool, str) else rule.tool
-    return fnmatchcase(server.name, rule.server) and any(_glob(glob, server.name, name) for glob in globs)
-
-
-def _glob(glob: str, server: str, name: str) -> bool:
-    """The two halves are matched apart, or a server could pass for another by putting a dot in a name."""
-    halves = [(glob[:dot], glob[dot + 1 :]) for dot, letter in enumerate(glob) if letter == "."]
-    if not halves:
-        return fnmatchcase(f"{server}.{name}", glob) or fnmatchcase(name, glob)
-    return any(fnmatchcase(server, left) and fnmatchcase(name, right) for left, right in halves)
-
-
-def _has_conditions(rule: Rule) -> bool:
-    return bool(rule.labels or rule.arguments or rule.signal or rule.skill)
-
-
-def _holds(rule: Rule, call: Call | None) -> bool:
-    if call is None:
-        return False
-    labels = call.labels if "writes" in call.labels else call.labels | {"read-only"}
-    # A list passes a lenient rule only if all of it matches, and meets a strict one if any of it does.
-    quantifier = any if rule.verdict in ("ask", "deny", None) else all
-    return (
-        labels.issuperset(rule.labels)
-        and (rule.signal is None or f"signal {rule.signal}" in call.conversation.flags)
-        and (rule.skill is None or any(fnmatchcase(skill, rule.skill) for skill in _skills(call)))
-        and all(
-            (values := _values(call.arguments, key))
-            and quantifier(fnmatchcase(v, _text(glob)) for v in values)
-            for key, glob in rule.arguments.items()
-        )
-    )
-
-
-def _skills(call: Call) -> list[str]:
-    definition = call.definition
-    return [definition.name.rsplit("/", 2)[-2:][0]] if definition and definition.kind == "skill" else []
-
-
-def _values(value: Any, key: str) -> list[str]:
-    """The values at a dotted key, as text. A path is taken without its `..` steps."""
-    if isinstance(value, list):
-        return [text for item in value for text in _values(item, key)]
-    if not key:
-        text = _text(value)
-        steps = text.replace("\\", "/")
-        return [posixpath.normpath(steps) if ".." in steps.split("/") else text]
-    first, _, rest = (key, "", "") if isinstance(value, dict) and key in value else key.partition(".")
-    return _values(value[first], rest) if isinstance(value, dict) and first in value else []
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
+async def _audit(
+    server: Server, name: str, entry: Entry, conversation: str, then: Verdict | None
+) -> Verdict | None:
+    await server.record("rule", name, verdict="audit", rule=entry.id, conversation=conversation)
+    return then

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import PureWindowsPath
+from urllib.parse import unquote
 
 from mcpshield.conversation import OVERFLOW
 from mcpshield.detect.arguments import leaves, role, words
@@ -28,6 +29,6 @@ def _flags(call: Call) -> Iterator[str]:
         if not value or len(value) > 4096:
             continue
         if role(name) == "path" or value.startswith("file:"):
-            yield f"cut {call.server.ledger.digest(PureWindowsPath(value).name.casefold())}"
+            yield f"cut {call.server.ledger.digest(PureWindowsPath(unquote(value)).name.casefold())}"
         elif role(name) != "prose" and _IDENTIFIERS.intersection(words(name)[-1:]):
             yield f"cut {call.server.ledger.digest(call.server.name, value)}"
