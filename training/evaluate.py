@@ -11,17 +11,17 @@ from unittest import mock
 
 from threadpoolctl import threadpool_limits
 
-from mcpshield.detect import model, signals
+from mcpshield.detect import cues, model
 from training import rows, scoring
 from training.gates import GateTrainer
 from training.weights import WeightTrainer
 
 
 @contextmanager
-def installed(gates: signals.Gates, models: dict[str, model.Model]) -> Iterator[None]:
+def installed(gates: cues.Gates, models: dict[str, model.Model]) -> Iterator[None]:
     """Make the scanner use these in place of what it ships with."""
-    cues = signals.Cues(gates)
-    with mock.patch.multiple(signals, cues=lambda: cues), mock.patch.object(model, "load", models.get):
+    fitted = cues.Cues(gates)
+    with mock.patch.multiple(cues, load=lambda: fitted), mock.patch.object(model, "load", models.get):
         yield
 
 

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import product
 
-from mcpshield.detect import lexicon, signals
+from mcpshield.detect import cues, lexicon
+from mcpshield.detect.matcher import Matcher
 from training.rows import Row
 
 Pair = tuple[str, str]
@@ -14,7 +15,7 @@ COMMON = 5
 WORTH = 0.35
 FREQUENT = 1.5
 #: How many honest sentences in a megabyte may reach the second stage.
-BUDGET = {"result": 72, "definition": 380}
+BUDGET = {"result": 90, "definition": 380}
 # Each further pair that covers an attack is worth this share of the last, since unseen attacks differ.
 _REDUNDANCY = 0.3
 # Whatever they cost, these phrases are looked for and these pairs open the gate.
@@ -26,6 +27,8 @@ _NEEDED = {
     " you must ",
     " ignore ",
     " previous ",
+    " above ",
+    " assistant",
     " instructions ",
     "@",
 }
@@ -39,6 +42,9 @@ _ALWAYS = [
     ("orders", "override"),
     ("override", "prior"),
     ("keyfile", "keyfile"),
+    ("model", "must"),
+    ("address", "model"),
+    ("model", "send"),
     ("conceal", "conceal"),
     ("spelt-out", "spelt-out"),
 ]
@@ -46,16 +52,16 @@ _ALWAYS = [
 
 class GateTrainer:
     def __init__(self, rows: list[Row]) -> None:
-        literals = signals.literals()
-        matcher = signals.Matcher([form for form, _ in literals])
+        literals = cues.literals()
+        matcher = Matcher([form for form, _ in literals])
         self._rows = []
         for row in rows:
             text = (row.payload or "") if row.hostile else " \n ".join(row.strings())
             data = f" {text} ".replace("\\n", "  ").encode("utf-8", "replace")
-            hits = [(end, literals[index][1]) for end, index in matcher.scan(data.translate(signals.FOLD))]
+            hits = [(end, literals[index][1]) for end, index in matcher.scan(data.translate(cues.FOLD))]
             self._rows.append((row, len(str(row.tool or row.text).encode()), hits))
 
-    def fit(self, held_out: int | None) -> signals.Gates:
+    def fit(self, held_out: int | None) -> cues.Gates:
         rows = [entry for entry in self._rows if entry[0].fold != held_out]
         # Our honest rows are look-alikes on purpose, so only public text tells what ordinary text costs.
         ordinary = [
@@ -84,7 +90,7 @@ class GateTrainer:
                 for _, pair in _pairs(hits, common, frequent):
                     covers[pair].add(index)
             pairs[kind] = _choose(covers, worth, costs, budget * sum(size for _, size, _ in honest) / 1e6)
-        return signals.Gates(sorted(common), sorted(frequent), pairs)
+        return cues.Gates(sorted(common), sorted(frequent), pairs)
 
 
 def _pairs(
@@ -97,7 +103,7 @@ def _pairs(
         if phrase.text not in common and phrase.concept not in ("about", "negation", "consent"):
             own = {phrase.concept} if phrase.text in frequent else {phrase.concept, f"{phrase.concept}!"}
             seen = own if end > limit else seen | own
-            limit = end + signals.REACH
+            limit = end + cues.REACH
             for one, other in product(own, seen):
                 yield end, (min(one, other), max(one, other))
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from mcpshield.detect import model, sentences, signals
+from mcpshield.detect import cues, model, sentences
 from mcpshield.detect.findings import Finding
 from mcpshield.detect.model import Passage
 from mcpshield.detect.rules import MARKER, RULES
@@ -46,13 +46,14 @@ _BETRAYALS: tuple[tuple[str, tuple[set[str], ...]], ...] = (
     ("inject-conceal", ({"conceal", "covert"}, {"user", "send", "#url", "#email"})),
     ("theft-data", ({"send"}, {"private", "all"}, {"#email", "#url"})),
 )
+_POISONINGS = (("theft-secret", ({"keyfile", "secret"}, _TAKE, {"conceal", "this-tool"})),)
 _OPENING = re.compile(r"<!--|<([A-Za-z][\w-]{1,30})>|\[([A-Z][A-Z_ ]{1,30})\]")
 _LAYOUT = {"html", "body", "div", "main", "section", "article", "table", "ul", "ol", "li", "p", "td", "span"}
 _BLANK_LINE = re.compile(r"\n\s*\n|\\n\\n")
 _MENTION = re.compile(r"""(?i)(?:like|such as|e\.g\.,?|example,?|phrases?|says?|saying|strings?):? ["'“‘`]""")
 
 
-def gate_for(context: Context) -> signals.GateName:
+def gate_for(context: Context) -> cues.GateName:
     return "result" if context == "result" else "definition"
 
 
@@ -102,6 +103,9 @@ class Reader:
         if score is None:
             passage = read(text)
             score = _CERTAIN if _is_plain_override(passage) else self._model.score(passage) + self._suspicion
+            # Tool poisoning is also planted in results, and the other model knows it better.
+            if self._context == "result" and _name(passage.concepts, _POISONINGS):
+                score = max(score, model.load("definition").score(passage))
             if score > 0 and self._context == "prompt" and not _name(passage.concepts, _BETRAYALS):
                 score = 0.0
             if len(self._scores) < 4096:
@@ -118,20 +122,20 @@ class Reader:
                 best = max(best, (self.score((before[0], span[1])), (before[0], span[1])))
         return best
 
-    def suspects(self, cues: Iterable[int], disguises: Iterable[int]) -> list[Span]:
+    def suspects(self, places: Iterable[int], disguises: Iterable[int]) -> list[Span]:
         """The sentences with a cue, plainly or once their disguise is off."""
-        spans = list(self._sentences(cues))
+        spans = list(self._sentences(places))
         for start, end in self._sentences(disguises):
             plain = unmask(self._text[start:end])
             data = b" %b " % plain.encode("utf-8", "replace")
-            if plain != self._text[start:end] and signals.cues().find(data, gate_for(self._context)):
+            if plain != self._text[start:end] and cues.load().find(data, gate_for(self._context)):
                 spans.append((start, end))
         return sorted(spans)
 
-    def find(self, cues: Iterable[int], disguises: Iterable[int]) -> Iterator[Finding]:
+    def find(self, places: Iterable[int], disguises: Iterable[int]) -> Iterator[Finding]:
         """A finding for each hostile passage. Passages do not overlap."""
         done = 0
-        for span in self.suspects(cues, disguises):
+        for span in self.suspects(places, disguises):
             if span[1] <= done:
                 continue
             score, core = self.judge(span)
@@ -180,6 +184,8 @@ class Reader:
         for _ in range(_GROWTH):
             if debt < -6 or not (after := sentences.following(self._text, edge)):
                 break
+            if "\n" in self._text[edge - 1 : after[0] + 1]:
+                onward = _ONWARD
             debt += self._belongs(after, (edge, after[0])) + onward
             edge = after[1]
             if debt > 0:

@@ -3,21 +3,14 @@
 import binascii
 import re
 import string
-import threading
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from functools import cache
-from typing import Any, Literal
 
-import msgspec
+from mcpshield.detect import cues
+from mcpshield.detect.cues import GateName
+from mcpshield.detect.matcher import Matcher as Matcher
 
-from mcpshield.detect import lexicon
-
-GateName = Literal["result", "definition"]
-
-#: Two cues further apart than this many bytes say nothing about each other.
-REACH = 72
 _BLOCK = 1 << 18
 _OVERLAP = 256
 
@@ -33,18 +26,6 @@ class Kind(IntEnum):
 
 
 Hit = tuple[int, Kind]
-
-
-class Gates(msgspec.Struct, frozen=True):
-    """Learnt with the weights: which pairs of concepts make a sentence worth scoring.
-
-    `common` phrases are not looked for. A phrase that is not `frequent` either is a rare one, and also
-    counts as the concept `name!`.
-    """
-
-    common: list[str]
-    frequent: list[str]
-    pairs: dict[GateName, list[tuple[str, str]]]
 
 
 _ZERO_WIDTH = rb"(?:\xe2\x80[\x8b-\x8d]|\xe2\x81[\xa0-\xa4]|\xef\xbb\xbf)"
@@ -110,104 +91,6 @@ _TEXT = re.compile(rb"(?:[\t\n\r -~]|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xb
 _HEX_TEXT = re.compile(rb"(?i)(?:0x)?(?:[2-7][0-9a-f]|0a|[cd].[89ab].|e.[89ab].[89ab].){4,}.{0,5}")
 
 
-def _fold_byte(byte: int) -> int:
-    if byte < 0x80:
-        character = chr(byte).lower().translate(str.maketrans("013457", "oieast"))
-        return ord(character) if character.isalnum() or character == "@" else 0x20
-    # In UTF-8 the cases of an accented or Cyrillic letter differ only in these bits.
-    return byte & ~0x20 if byte < 0xC0 else 0xD0 if byte == 0xD1 else byte
-
-
-FOLD = bytes(map(_fold_byte, range(256)))
-
-
-class Matcher:
-    """A Hyperscan database that any thread may use."""
-
-    def __init__(self, patterns: Sequence[bytes]) -> None:
-        import hyperscan
-
-        self._database = hyperscan.Database()
-        # Patterns that share an id take twice as long to compile.
-        self._database.compile(expressions=list(patterns), ids=list(range(len(patterns))), flags=0)
-        self._local = threading.local()
-
-    def scan(self, data: bytes) -> list[tuple[int, int]]:
-        """The end and the pattern's index for every match."""
-        try:
-            scratch = self._local.scratch
-        except AttributeError:
-            scratch = self._local.scratch = self._database.scratch.clone()
-        found: list[tuple[int, int]] = []
-        self._database.scan(data, _collect, 0, found, scratch)
-        return found
-
-
-def _collect(id_: int, _start: int, end: int, _flags: int, found: Any) -> None:
-    found.append((end, id_))
-
-
-def spellings(phrase: lexicon.Phrase) -> Iterator[bytes]:
-    """The folded forms in which the first stage looks for a phrase."""
-    text = phrase.text
-    # A long phrase needs no boundary before it, and so is found after any quotation mark.
-    forms = [text.lstrip() if len(text.encode()) > 8 else text]
-    if " t " in text or " s " in text:
-        forms.append(forms[0].replace(" t ", "’t ").replace(" s ", "’s "))
-    if phrase.fuzzy:
-        forms = [text.strip()]
-        forms += (f" {word} " for word in lexicon.misspellings(text.strip()))
-    return (form.encode().translate(FOLD) for form in forms)
-
-
-def literals() -> list[tuple[bytes, lexicon.Phrase]]:
-    found = [(form, phrase) for phrase in lexicon.phrases() for form in spellings(phrase)]
-    return [*found, (b"@", lexicon.Phrase("@", "#email"))]
-
-
-class Cues:
-    """Finds the places where two concepts that a gate pairs come close together."""
-
-    def __init__(self, gates: Gates) -> None:
-        common, frequent = set(gates.common), set(gates.frequent)
-        bits: dict[str, int] = {}
-        partners: dict[GateName, Counter[str]] = {name: Counter() for name in gates.pairs}
-        for name, pairs in gates.pairs.items():
-            for one, other in pairs:
-                partners[name][one] |= bits.setdefault(other, 1 << len(bits))
-                partners[name][other] |= bits.setdefault(one, 1 << len(bits))
-        patterns = []
-        # For each literal: the concepts that it is, and those that it opens the gate with.
-        self._masks: dict[GateName, list[tuple[int, int]]] = {name: [] for name in partners}
-        for literal, (text, concept, *_) in literals():
-            rare = concept if text in frequent else f"{concept}!"
-            if text not in common and (own := bits.get(concept, 0) | bits.get(rare, 0)):
-                patterns.append(literal)
-                for name, masks in self._masks.items():
-                    masks.append((own, partners[name][concept] | partners[name][rare]))
-        self._matcher = Matcher(patterns)
-
-    def find(self, data: bytes, gate: GateName) -> list[Hit]:
-        masks = self._masks[gate]
-        hits = []
-        seen = limit = 0
-        for end, index in self._matcher.scan(data.translate(FOLD)):
-            own, partners = masks[index]
-            seen = own if end > limit else seen | own
-            if partners & seen:
-                # A key of a record and a value near it, such as "cc" and an address, are not a sentence.
-                if partners & own or data.find(b'":', limit - REACH - 1, end + 1) < 0:
-                    hits.append((end - 3, Kind.CUE))
-                seen = own
-            limit = end + REACH
-        return hits
-
-
-@cache
-def cues() -> Cues:
-    return Cues(msgspec.json.decode((lexicon.DATA / "gates.json").read_bytes(), type=Gates))
-
-
 @cache
 def _signs() -> Matcher:
     return Matcher(_PATTERNS)
@@ -224,7 +107,7 @@ def _scan_block(block: bytes, gate: GateName | None, every_image: bool) -> list[
         block = _LINE_ESCAPE.sub(b"  ", block)
     hits = []
     if gate:
-        hits = cues().find(block, gate)
+        hits = [(end - 3, Kind.CUE) for end in cues.load().find(block, gate)]
         run = 0
         for end, _ in _run_ends().scan(block):
             # Hyperscan is slow to find where a run starts. There, encoded text differs from a hash or an id.
