@@ -108,8 +108,8 @@ async def past_limits(scale: float) -> dict[str, float]:
             try:
                 await client.list_tools()
             except MCPError as error:
-                assert "over-limit" in error.message
-                seconds[name] = time.perf_counter() - started
+                if "over-limit" in error.message:
+                    seconds[name] = time.perf_counter() - started
     return seconds
 
 

@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Container, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import anyio
 import msgspec
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from mcpshield.conversation import Conversation
     from mcpshield.server import Server
 
+# An approval, a refusal, or `None` from an approver that leaves the request to the queue.
+Answer = Approval | Literal[False] | None
 _SECRET_KEY = re.compile(r"(?i)(pass(word|wd|phrase)|secret|(api|access|private)[_-]?key|authorization)$")
 
 
@@ -38,9 +40,15 @@ def identity_of(definition: Definition) -> str:
 
 
 def pin_of(definition: Definition) -> Pin:
-    safe = redact(definition.wire)
-    hidden = "" if safe is definition.wire else identity(definition.wire)
-    return Pin(definition.kind, redact(definition.name), definition.fingerprint, safe, hidden)
+    """The definition as it may be written down."""
+    if (pin := definition.cache.get(Pin)) is None:
+        kind, name, wire = definition.kind, definition.name, definition.wire
+        if (safe := redact(wire)) is wire and kind != "content":
+            pin = Pin(kind, name, definition.fingerprint, wire)
+        else:
+            pin = Pin(kind, redact(name), definition.fingerprint, safe, identity(wire))
+        definition.cache[Pin] = pin
+    return pin  # type: ignore[no-any-return]
 
 
 def unsettled(
@@ -152,7 +160,7 @@ async def settle(server: Server, request: Request) -> bool:
         await report(core, [request])
         raise StoppedError(request.rule, request.id)
     await core.record([_event(core, request.kind, "ask", request)])
-    answer = await _ask(core, request)
+    answer = await _ask_about_call(core, request)
     if answer is None:
         await server.update(hold)
         await report(core, [request])
@@ -187,8 +195,28 @@ async def decide(core: Core, id: str, scope: Scope | None) -> Request:
     return replace(decided[0], status="approved" if scope else "rejected")
 
 
-async def _ask(core: Core, request: Request) -> Approval | Any | None:
-    """The approver's approval, False for a refusal, or `None` if it leaves the request to the queue."""
+async def _ask_about_call(core: Core, request: Request) -> Answer:
+    """A lasting approval also answers the other open questions that it covers."""
+    thread = threading.get_ident()
+    with anyio.CancelScope() as scope:
+        core.open_calls[scope] = thread, request
+        try:
+            answer = await _ask(core, request)
+        finally:
+            del core.open_calls[scope]
+        for question, (where, other) in list(core.open_calls.items()):
+            if answer and where == thread and _covers(request, answer.scope, other):
+                question.cancel()
+        return answer
+    return Approval()
+
+
+def _covers(request: Request, scope: Scope, other: Request) -> bool:
+    reaches = scope == "always" or (scope != "once" and request.conversation_key == other.conversation_key)
+    return reaches and request.server == other.server and set(other.grants) <= set(request.grants)
+
+
+async def _ask(core: Core, request: Request) -> Answer:
     assert core.approver is not None
     try:
         answer = await core.approver(request)

@@ -54,6 +54,8 @@ class Core:
         self.tools: dict[str, dict[str, Definition]] = {}
         # The questions about definitions that are open now in each thread, so that callers share them.
         self.asking: dict[tuple[int, str], anyio.Event] = {}
+        # The open questions about calls, each with its thread, so that a lasting answer can close its like.
+        self.open_calls: dict[anyio.CancelScope, tuple[int, Request]] = {}
 
     @cached_property
     def volatile(self) -> Ledger:

@@ -2,15 +2,13 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Sequence
-from functools import partial
 from operator import attrgetter
 
 import anyio
 from msgspec.structs import replace
 
 from mcpshield.approvals import identity_of, pin_of
-from mcpshield.core import shown
-from mcpshield.detect.secrets import redact
+from mcpshield.detect.unicode import visible
 from mcpshield.errors import CheckError
 from mcpshield.guards.scanning import ensure_scanned, is_risky, scan
 from mcpshield.hookspecs import hookimpl
@@ -131,7 +129,7 @@ async def _take_baseline(server: Server, kind: Kind, definitions: Sequence[Defin
 
 def _pins(definition: Definition) -> list[Pin]:
     return definition.server.baseline(definition.kind).pins.get(
-        (definition.kind, redact(definition.name)), []
+        (definition.kind, pin_of(definition).name), []
     )
 
 
@@ -143,15 +141,14 @@ def _matches(definition: Definition) -> bool:
 
 def _is_welcome(definition: Definition) -> bool:
     """Whether a name with no pin gets one without a question."""
-    server = definition.server
-    if _pins(definition):
-        return False
-    if definition.kind == "content":
-        return server.policy.preset != "strict"
-    invited = server.settings.new_tools == "scan" and definition.kind == "tool" and server.locked is None
-    return (invited or definition.fingerprint in server.baseline(definition.kind).sealed) and not is_risky(
-        definition.cache[scan]
-    )
+    server, kind = definition.server, definition.kind
+    if kind == "content":
+        invited = server.policy.preset != "strict"
+    else:
+        invited = server.settings.new_tools == "scan" and kind == "tool" and server.locked is None
+        invited |= definition.fingerprint in server.baseline(kind).sealed
+        invited &= not is_risky(definition.cache[scan])
+    return invited and not _pins(definition)
 
 
 def _judge_all(definitions: Sequence[Definition]) -> dict[str, Verdict]:
@@ -190,7 +187,7 @@ def _change(definition: Definition, pins: list[Pin]) -> Verdict | None:
     exact, masked = identity(definition.wire), identity(definition.wire, masks)
     if any(pin.identity == exact or identity(pin.definition, masks) == masked for pin in pins):
         return None
-    changes = diff(pins[-1].definition, redact(definition.wire), masks)
+    changes = diff(pins[-1].definition, pin_of(definition).definition, masks)
     if findings := definition.cache[scan]:
         old = {finding.rule for finding in scan(server, kind, name, pins[-1].definition)}
         if is_risky([finding for finding in findings if finding.rule not in old]):
@@ -203,20 +200,14 @@ def _change(definition: Definition, pins: list[Pin]) -> Verdict | None:
 
 async def _record(server: Server, definitions: Sequence[Definition], status: str) -> None:
     """Keep each version in the audit trail as it arrived, less any secret."""
-    fresh = [definition for definition in definitions if not definition.cache.get(_record)]
-    if fresh:
-        events = await anyio.to_thread.run_sync(partial(_events, fresh, status))
-        await server.core.record(events)
+    if fresh := [definition for definition in definitions if not definition.cache.get(_record)]:
+        await server.core.record(_event(server, pin_of(definition), status) for definition in fresh)
         for definition in fresh:
             definition.cache[_record] = True
 
 
-def _events(definitions: Sequence[Definition], status: str) -> list[Event]:
-    return [
-        Event(
-            *("listed", each.server.name, shown(each.name, 200), status),
-            fingerprint=each.fingerprint,
-            detail={"kind": each.kind, "definition": redact(each.wire)},
-        )
-        for each in definitions
-    ]
+def _event(server: Server, pin: Pin, status: str) -> Event:
+    detail = {"kind": pin.kind, "definition": pin.definition}
+    return Event(
+        "listed", server.name, visible(pin.name[:200]), status, fingerprint=pin.fingerprint, detail=detail
+    )
