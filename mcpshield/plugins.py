@@ -35,9 +35,8 @@ def load_plugins(given: Iterable[object], policy: Policy, origin: object = None)
     source = os.fspath(origin) if isinstance(origin, str | os.PathLike) else "policy"
     for name in policy.settings:
         if name not in policy.plugins:
-            raise PolicyError(
-                f"{source}: [settings.{name}] belongs to no plugin in `plugins`{nearest(name, policy.plugins)}"
-            )
+            hint = nearest(name, policy.plugins)
+            raise PolicyError(f"{source}: [settings.{name}] belongs to no plugin in `plugins`{hint}")
     named = dict.fromkeys(policy.plugins)
     return [*given, *(_load(name, policy.settings.get(name), source) for name in named)]
 

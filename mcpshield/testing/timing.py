@@ -43,11 +43,15 @@ async def time_plugin(
         name: tuple(_timed(hook, samples[name]) if hook.plugin == own else hook for hook in hooks)
         for name, hooks in chain.hooks.items()
     }
+    stopped = ""
     async with connect(shield, server) as client:
         for _ in range(calls):
             result = await client.call_tool(server.tools[0]["name"], arguments or {})
             if result.is_error and text_of(result).startswith("mcpshield:"):
-                raise ShieldError(f"a timed call did not pass: {text_of(result)}")
+                stopped = text_of(result)
+                break
+    if stopped:  # Raised inside the block, it would come wrapped in exception groups.
+        raise ShieldError(f"a timed call did not pass: {stopped}")
     return {
         name: Timing(len(seconds), round(median(seconds) * 1e6, 1), round(max(seconds) * 1e6, 1))
         for name, seconds in samples.items()

@@ -1,11 +1,11 @@
 """Caps on calls and cost per conversation."""
 
-from dataclasses import dataclass
+from collections import Counter
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from mcpshield import Verdict, deny, hookimpl
 from mcpshield.messages import Call
@@ -19,7 +19,7 @@ class Settings(Table, frozen=True):
 
     calls: Annotated[int, Meta(ge=0)] | None = None
     cost: Amount | None = None
-    prices: dict[str, Amount] = {}
+    prices: dict[str, Amount] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.calls is None and self.cost is None:
@@ -28,28 +28,23 @@ class Settings(Table, frozen=True):
             raise ValueError("`cost` and `prices` need each other")
 
 
-@dataclass
-class Spent:
-    calls: int = 0
-    cost: Decimal = Decimal()
-
-
 class Budget:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
     @hookimpl
     def check_call(self, call: Call) -> Verdict | None:
-        if call.state.get("paid"):  # A call is judged again after an approval or a rewrite.
+        if "paid" in call.state:  # A call is judged again after an approval or a rewrite.
             return None
-        caps, spent = self.settings, call.conversation.state.setdefault(self, Spent())
+        caps, spent = self.settings, call.conversation.state.setdefault(self, Counter())
         name = f"{call.server.name}.{call.name}"
         price = next((price for glob, price in caps.prices.items() if fnmatchcase(name, glob)), 0)
-        cost = spent.cost + Decimal(str(price))
-        if caps.calls is not None and spent.calls >= caps.calls:
-            return deny(f"the conversation has made its {caps.calls} calls", rule="budget-calls")
-        if caps.cost is not None and cost > Decimal(str(caps.cost)):
-            return deny(f"the conversation would cost {cost}, past {caps.cost}", rule="budget-cost")
-        # Paying now, and not when the result comes, keeps concurrent calls inside the cap.
-        spent.calls, spent.cost, call.state["paid"] = spent.calls + 1, cost, True
+        bill = {"calls": 1, "cost": Decimal(str(price))}
+        for what, cap in [("calls", caps.calls), ("cost", caps.cost)]:
+            if cap is not None and spent[what] + bill[what] > Decimal(str(cap)):
+                return deny(f"the conversation would pass its cap of {what} = {cap}", rule=f"budget-{what}")
+        # Paying first keeps concurrent calls inside the cap. A call that is not sent is refunded.
+        spent.update(bill)
+        call.if_unsent(lambda: spent.subtract(bill))
+        call.state["paid"] = True
         return None
