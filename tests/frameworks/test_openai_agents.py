@@ -56,7 +56,8 @@ async def test_a_renewed_session_and_a_retry_are_guarded(shield, serve, folder):
         assert await names(server) == ["get_fact"]
         assert len(app.seen) > len(app.expired)
         # The retry gets a session of its own, which it does not open through `create_streams`.
-        assert (await ask(server, "timeout")).startswith("mcpshield:")
+        with pytest.raises(UserError, match="Tool is not available"):
+            await ask(server, "timeout")
     assert folder.log() == ["get_fact"] * 2
 
 

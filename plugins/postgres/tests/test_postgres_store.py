@@ -46,9 +46,8 @@ def test_a_connection_lost_while_idle_is_replaced_unnoticed(cluster, url):
     store = PostgresStore(url)
     count(store)
     with psycopg.connect(cluster.url) as admin:
-        admin.execute(
-            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'mcpshield'"
-        )
+        ours = "pg_stat_activity WHERE application_name = 'mcpshield'"
+        assert admin.execute(f"SELECT pg_terminate_backend(pid, 5000) FROM {ours}").rowcount
     assert count(store) == 2
 
 
