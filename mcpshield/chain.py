@@ -162,9 +162,18 @@ class Chain:
         return findings
 
     async def record(self, event: Event) -> None:
+        """A hook that fails keeps the event from no other, unless it is the allowing of what now stops."""
+        failure = None
         for hook in self.hooks["record"]:
-            if (answer := _call(hook, event)) is not None and isawaitable(answer):
-                await self._wait(hook, answer)
+            try:
+                if (answer := _call(hook, event)) is not None and isawaitable(answer):
+                    await self._wait(hook, answer)
+            except CheckError as error:
+                if event.verdict == "allow":
+                    raise
+                failure = failure or error
+        if failure:
+            raise failure
 
     async def _run(self, hook: Hook, *arguments: object) -> Any:
         answer = _call(hook, *arguments)

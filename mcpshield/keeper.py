@@ -45,6 +45,7 @@ class Keeper:
         self.fresh_until = 0.0
         # Goes up whenever earlier verdicts on definitions may no longer hold.
         self.generation = 0
+        self._owed: list[Callable[[], object]] = []
         self._conversations = conversations
         self._days = days
         self._events: list[Event] = []
@@ -64,6 +65,11 @@ class Keeper:
         if len(self._events) >= _MOST_EVENTS:
             raise StoreError(f"{_MOST_EVENTS} audit events are waiting to be written")
         self._events.append(event)
+
+    def owe(self, write: Callable[[], object]) -> None:
+        """Keep a write that failed and must not be forgotten. Nothing passes until it is done."""
+        self._owed.append(write)
+        self.fresh_until = 0
 
     async def run(self, work: Callable[[], T] = lambda: None) -> T:  # type: ignore[assignment,return-value]
         """Do some blocking work on the store, then catch up with it."""
@@ -98,6 +104,9 @@ class Keeper:
         with self._lock:
             started = time.monotonic()
             try:
+                while self._owed:
+                    self._owed[0]()
+                    del self._owed[0]
                 if events := self._events[:]:
                     trail.append(self.ledger.store, events)
                     del self._events[: len(events)]

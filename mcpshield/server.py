@@ -12,7 +12,7 @@ from mcpshield import approvals
 from mcpshield.core import Core, shown
 from mcpshield.detect.findings import Finding
 from mcpshield.detect.labels import reads_only
-from mcpshield.errors import CheckError
+from mcpshield.errors import CheckError, StoreError
 from mcpshield.messages import Call, Definition, Event, Kind, TextContext
 from mcpshield.policy import ServerPolicy, ToolPolicy
 from mcpshield.store import queue
@@ -88,9 +88,13 @@ class Server:
         """
         id = self.ledger.digest(queue.QUARANTINE, self.name, size=6)
         request = Request(id, "server", self.name, self.name, queue.QUARANTINE, shown(reason))
-        if not self.core.enforcing or await self.update(
-            partial(queue.quarantine, self.store, request, cause)
-        ):
+        write = partial(queue.quarantine, self.store, request, cause)
+        try:
+            is_new = not self.core.enforcing or await self.update(write)
+        except StoreError:
+            self.core.keeper.owe(write)
+            is_new = True
+        if is_new:
             await approvals.report(self.core, [request])
 
     async def update(self, work: Callable[[], T]) -> T:

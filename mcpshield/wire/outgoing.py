@@ -100,7 +100,7 @@ class Outgoing:
         if link.ended:
             raise anyio.BrokenResourceError from error
         # The server's own error goes back as it is. So does the transport's, whose metadata picks its class.
-        if isinstance(error, ListingRefusedError) and (request.method in LISTINGS or error.reply.metadata):
+        if isinstance(error, ListingRefusedError) and (request.method in LISTINGS or error.is_transport):
             reply = error.reply.message.model_copy(update={"id": request.id})
             self._reader.take_reply(SessionMessage(reply, error.reply.metadata), Exchange(request, ran=False))
             return None

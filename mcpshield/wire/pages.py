@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 import msgspec
 from mcp.shared.message import SessionMessage
-from mcp.types import JSONRPCResponse
+from mcp.types import INVALID_REQUEST, JSONRPCResponse
 
 from mcpshield.errors import CheckError
 from mcpshield.messages import Definition, Kind
@@ -29,6 +29,8 @@ class ListingRefusedError(CheckError):
         detail = getattr(reply.message, "error", "")
         super().__init__("listing-failed", f"the server would not list its {kind}s", str(detail))
         self.reply = reply
+        # An HTTP session has expired, say, and the client needs that very error to know to reconnect.
+        self.is_transport = bool(reply.metadata) or getattr(detail, "code", 0) == INVALID_REQUEST
 
 
 class Page(msgspec.Struct, frozen=True):

@@ -69,9 +69,11 @@ async def test_a_faulty_detector_is_never_clean(fault):
 
 async def test_a_call_that_cannot_be_recorded_is_not_made():
     server = ScriptedServer([tool("get")])
-    faulty = plugin("Faulty", record=lambda event: raises() if event.kind == "call" else None)
-    async with connect(memory_shield(plugins=[faulty]), server) as client:
+    faulty = plugin("Faulty", record=lambda event: None if event.kind == "listed" else raises())
+    events, listener = recorder()
+    async with connect(memory_shield(plugins=[faulty, listener]), server) as client:
         assert "Faulty.record" in text_of(await client.call_tool("get"))
+    assert [event.verdict for event in events] == ["pinned", "deny"]
     assert server.calls == []
 
 

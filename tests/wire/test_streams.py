@@ -10,7 +10,7 @@ from mcpshield import Approval, Shield, ask
 from mcpshield.errors import ApprovalError, StoreError
 from mcpshield.store.sqlite import SQLiteStore
 from mcpshield.testing import ScriptedServer, memory_shield, text, text_of, tool
-from tests.support import INJECTION, TOKEN, Approver, connect, names, plugin, until
+from tests.support import INJECTION, THEFT, TOKEN, Approver, connect, names, plugin, until
 
 pytestmark = pytest.mark.anyio
 
@@ -268,6 +268,17 @@ async def test_nothing_passes_while_the_store_is_down_and_no_event_is_lost(caplo
     with store.transaction() as tx:
         entries = [entry for _, entry in tx.entries(0, 100)]
     assert [sum(word in entry for entry in entries) for word in ('"allow"', "store-failed")] == [2, 1]
+
+
+async def test_a_quarantine_outlasts_an_outage_that_began_with_it():
+    store, server = FlakyStore(), files()
+    cutter = plugin(check_listing=lambda: setattr(store, "down", THEFT in str(server.tools)))
+    async with connect(Shield(store=store, plugins=[cutter]), server) as client:
+        await names(client)
+        server.tools[0]["description"] = THEFT
+        assert "store-failed" in text_of(await client.call_tool("get"))
+        server.tools[0], store.down = tool("get"), False
+        assert "quarantine" in text_of(await client.call_tool("get"))
 
 
 async def test_a_corrupt_pin_is_an_error_and_not_a_new_baseline():
