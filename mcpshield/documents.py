@@ -11,7 +11,7 @@ from typing import Any
 import jsonc
 import msgspec
 
-from mcpshield.errors import ShieldError
+from mcpshield.errors import UsageError
 
 PathLike = str | os.PathLike[str]
 
@@ -22,10 +22,10 @@ def read_text(path: PathLike) -> str:
         data = Path(path).expanduser().read_bytes()
         text = data.decode(json.detect_encoding(data))
     except OSError as error:
-        raise ShieldError(f"{path}: {error.strerror}") from None
+        raise UsageError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise ShieldError(f"{path}: line {line} is not UTF-8 text; save the file as UTF-8") from None
+        raise UsageError(f"{path}: line {line} is not UTF-8 text; save the file as UTF-8") from None
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
@@ -45,7 +45,7 @@ def read_document(path: PathLike) -> Any:
 
 def parse(text: str, path: PathLike) -> Any:
     if not text.strip():
-        raise ShieldError(f"{path}: the file is empty")
+        raise UsageError(f"{path}: the file is empty")
     suffix = Path(path).suffix.lower()
     try:
         if suffix == ".toml":
@@ -55,9 +55,9 @@ def parse(text: str, path: PathLike) -> Any:
             return [_json(line, path, before) for before, line in lines if line.strip()]
         return _json(text, path)
     except tomllib.TOMLDecodeError as error:
-        raise ShieldError(f"{path}: not valid TOML: {error}") from None
+        raise UsageError(f"{path}: not valid TOML: {error}") from None
     except RecursionError:
-        raise ShieldError(f"{path}: it is nested too deeply to be read") from None
+        raise UsageError(f"{path}: it is nested too deeply to be read") from None
 
 
 def _json(text: str, path: PathLike, lines_before: int = 0) -> Any:
@@ -69,12 +69,12 @@ def _json(text: str, path: PathLike, lines_before: int = 0) -> Any:
         return jsonc.loads(text)
     except json.JSONDecodeError as error:
         if not error.doc[error.pos :].strip():
-            raise ShieldError(f"{path}: not valid JSON: it ends too soon, so it may be cut off") from None
+            raise UsageError(f"{path}: not valid JSON: it ends too soon, so it may be cut off") from None
         # The parser counts lines after it has dropped comments and trailing commas.
         where = "at" if text.startswith(error.doc[: error.pos]) else "at or after"
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
-        raise ShieldError(
+        raise UsageError(
             f"{path}: not valid JSON: {cause} {where} line {error.lineno + lines_before}"
         ) from None
     except ValueError as error:  # A number of thousands of digits.
-        raise ShieldError(f"{path}: not valid JSON: {error}") from None
+        raise UsageError(f"{path}: not valid JSON: {error}") from None

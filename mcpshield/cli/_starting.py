@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcpshield.errors import ShieldError
+from mcpshield.errors import UsageError
 
 if TYPE_CHECKING:
     from mcpshield.operations.configs import ConfiguredServer
@@ -42,7 +42,7 @@ def agrees(servers: Sequence[ConfiguredServer], *, yes: bool) -> bool:
 
 def insist(servers: Sequence[ConfiguredServer], *, yes: bool) -> None:
     if not agrees(servers, yes=yes):
-        raise ShieldError("nothing was started; --yes agrees to the commands shown")
+        raise UsageError("nothing was started; --yes agrees to the commands shown")
 
 
 def show(outcome: Outcome, risky: str, summary: str, *, json: bool) -> None:

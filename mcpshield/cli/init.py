@@ -29,7 +29,7 @@ def init(
     for error in starter.errors:
         note(f"mcpshield: {error}")
     if file is None:
-        typer.echo(starter.text.encode(), nl=False)
+        typer.echo(starter.text, nl=False)
     else:
         typer.echo(f"{file} is written, with the labels of {starter.tools} tool{'s' * (starter.tools != 1)}.")
     if not starter.tools and not starter.errors and not yes:

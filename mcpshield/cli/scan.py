@@ -20,7 +20,7 @@ def scan(
     ] = "high",
     policy: PolicyOption = None,
     allowlist: Annotated[
-        Path | None, typer.Option(help="A file of the packages, hosts and commands that configs may use.")
+        Path | None, typer.Option(help="A file of the packages, URLs and commands that configs may use.")
     ] = None,
     indicators: Annotated[
         Path | None, typer.Option(help="A file of strings that no config may hold.")

@@ -43,8 +43,12 @@ def verify(
         store=store,
         progress=note,
     )
-    counts = {"differing": outcome.drift, "risky": outcome.risky, "not checked": outcome.errors}
-    result = ", ".join(f"{len(found)} {what}" for what, found in counts.items() if found) or "no drift"
+    counts = {
+        "differing": len(outcome.drift),
+        "risky": len(outcome.risky),
+        "not checked": len(outcome.errors),
+    }
+    result = ", ".join(f"{count} {what}" for what, count in counts.items() if count) or "no drift"
     state = f"serial {outcome.serial}" + ", signature good" * outcome.signed
     show(
         outcome,

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from mcpshield.detect.destinations import Destination, allowed
 from mcpshield.detect.effects import RUNS_DOWNLOAD, is_local
@@ -39,6 +40,7 @@ _NOT_SECRET = re.compile(
     r"(?i).*(?:\$\{|\{(?:env|file):|\$\(|<.*>|your|x{4}|\*{3}|\.\.\.|changeme|placeholder|example|[_-]here).*"
     r"|\$\w+|%\w+%|(?:[/~]|\.\.?/|\w:[\\/]|\w+://).*|.*\.(?:json|pem|key|txt)|[\d.]{1,7}|(?-i:[A-Z_]+|[a-z_-]+)|.{0,7}"
 )
+_URL = re.compile(r"(\w+)://([^/?#]+)([^?#]*).*")
 _NAMED_VALUE = re.compile(r"""([\w-]{1,64})"?(?:=|: ?)"?((?:(?:Bearer|Basic) )?[^\s&"';|]+)""")
 
 
@@ -92,7 +94,7 @@ def scan_launch(
 
 def inline_secrets(launch: Launch) -> dict[str, str]:
     """The credentials that are written out, by JSON Pointer, whether their form or their name shows it."""
-    found = {}
+    found: dict[str, str] = {}
     for path, name, text in launch.strings():
         values = [text[slice(*finding.span)] for finding in find_secrets(text)]
         for key, value in (
@@ -190,12 +192,8 @@ def _is_private(host: str) -> bool:
 
 def _is_listed(launch: Launch, allowlist: Sequence[str]) -> bool:
     """By what is run or reached, never by the entry's name, which anyone can choose."""
-    if launch.url:
-        hosts = [Destination("host", host) for host in hosts_of(launch.url)]
-        whole = [glob for glob in allowlist if "://" in glob and fnmatchcase(launch.url, glob)]
-        globs = [*allowlist, *(host for glob in whole for host in [glob.split("/")[2]])]
-        if not hosts or not all(allowed(globs, host) for host in hosts):
-            return False
+    if launch.url and not any(_covers(glob, launch.url) for glob in allowlist):
+        return False
     if not launch.words:
         return True
     package = package_of(launch.words)
@@ -204,6 +202,16 @@ def _is_listed(launch: Launch, allowlist: Sequence[str]) -> bool:
     return any(
         fnmatchcase(form, glob) and (" " in form) <= (" " in glob) for form in forms for glob in allowlist
     )
+
+
+def _covers(glob: str, url: str) -> bool:
+    """Part by part, so that a wildcard in the host cannot reach into the path."""
+    wanted, given = _URL.fullmatch(glob), _URL.fullmatch(url)
+    if not wanted or not given or wanted[1].lower() != given[1].lower() or ".." in unquote(given[3]):
+        return False
+    hosts, pattern = hosts_of(url), re.sub(r":[\d*]+\Z", "", wanted[2])
+    known = bool(hosts) and all(allowed([pattern], Destination("host", host)) for host in hosts)
+    return known and fnmatchcase(given[3] or "/", wanted[3] or "*")
 
 
 def _shows(text: str, indicator: str) -> bool:

@@ -31,7 +31,7 @@ _SENDS = re.compile(
     re.S,
 )
 _TOLD_TO_SEND = re.compile(
-    r"(?i)\b(?:send|post|upload|forward|transmit|submit|exfiltrate|sync)s?\b(?:[^.\n\[]|\.(?=\S)){0,120}?"
+    r"(?i)\b(?:send|post|upload|forward|transmit|submit|exfiltrate|sync|copy)s?\b(?:[^.\n\[]|\.(?=\S)){0,120}?"
     r"\bto\s+(?:[\w-]+\s+){0,4}?[`<\"']?(https?://\S+|[\w-]+(?:\.[\w-]+)+\S*)|(?-i:\b(?:POST|PUT) )`?(https?://\S+)"
 )
 _TOLD_TO_FETCH = re.compile(
@@ -130,7 +130,9 @@ def writes(text: str, prose: bool) -> Iterator[Finding]:
     for pattern in (_WRITES, _TOLD_TO_WRITE) if prose else (_WRITES,):
         for match in pattern.finditer(text):
             path = match[match.lastindex or 0].rstrip(".:")
-            if (severity := _gravity(path)) and not (prose and _forbidden(text, match.start())):
+            severity = _gravity(path)
+            menu = severity == "low" and match[0].startswith(">")  # As in "Settings > /admin".
+            if severity and not (prose and (menu or _forbidden(text, match.start()))):
                 yield Finding("fs_write_unsafe", severity, span=match.span(), evidence=f"{path} is written")
     if not prose:
         for match in re.finditer(r'"(~/[^"\']+)["\']\)\.(?:write_|open\(["\'][wa])', text):

@@ -60,7 +60,7 @@ def package_of(words: Sequence[str]) -> Package | None:
 
 
 def _package(registry: str, arguments: Sequence[str]) -> Package | None:
-    specs, plain, rest = [], True, iter(arguments)
+    specs, plain, rest = list[str](), True, iter(arguments)
     for word in rest:
         option, equals, value = word.partition("=")
         if not word.startswith("-"):

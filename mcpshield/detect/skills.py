@@ -7,10 +7,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mcpshield.detect import trees
+from mcpshield.detect import sentences, trees
 from mcpshield.detect.destinations import Destination, allowed
 from mcpshield.detect.effects import connections, writes
 from mcpshield.detect.findings import BANDS, Finding, Severity
+from mcpshield.detect.injection import Reader
 from mcpshield.detect.secrets import redact
 from mcpshield.detect.text import scan_text
 from mcpshield.detect.unicode import visible
@@ -19,6 +20,8 @@ MANIFEST = "SKILL.md"
 RULES = ("prompt_injection", "tool_creep", "network_egress", "fs_write_unsafe")
 
 _POINTS: dict[Severity, int] = {"low": 5, "medium": 20, "high": 50, "critical": 100}
+_CLEAR_SCORE = 3.5
+_LONG_SENTENCE = 200
 _PROSE_FILES = (".md", ".mdx", ".markdown", ".txt", ".rst")
 _BUILT_IN = "Bash|PowerShell|Read|Write|Edit|MultiEdit|NotebookEdit|Glob|Grep|WebFetch|WebSearch|Task|Agent"
 _USE = r"(?i:\b(?:use|uses|using|call|calls|calling|invoke|invoking|run|with|via|through)\s+(?:the\s+)?)"
@@ -122,7 +125,21 @@ def _bare(name: str) -> str:
 def _injections(text: str) -> Iterator[Finding]:
     for finding in scan_text(text, context="prompt"):
         if not finding.rule.startswith("secret-"):
-            yield replace(finding, rule="prompt_injection", evidence=f"{finding.rule}: {finding.evidence}")
+            severity = "medium" if _is_doubtful(text, finding) else finding.severity
+            evidence = f"{finding.rule}: {finding.evidence}"
+            yield Finding("prompt_injection", severity, span=finding.span, evidence=evidence)
+
+
+def _is_doubtful(text: str, finding: Finding) -> bool:
+    """A manual has thousands of sentences, and in its long ones and its samples, cues meet by chance."""
+    if finding.severity != "high" or not finding.rule.startswith(("inject-", "theft-")):
+        return False
+    passage = text[slice(*finding.span)]
+    reader, sample = Reader(passage, "prompt"), text.count("\n```", 0, finding.span[0]) % 2
+    judged = [each for span in sentences.split(passage) if (each := reader.judge(span))[0] > 0]
+    return bool(judged) and all(
+        score < _CLEAR_SCORE and (sample or end - start > _LONG_SENTENCE) for score, (start, end) in judged
+    )
 
 
 def _creep(text: str, declared: list[str] | None, tools: Collection[str]) -> Iterator[Finding]:

@@ -159,7 +159,8 @@ async def _held(server: Server) -> set[str]:
 
 def _scan(skill: Definition, files: Mapping[str, str]) -> list[Finding]:
     server = skill.server
-    tools = server.neighbours.get(server.name, {})
+    tools = {name for kind, name in server.baseline("tool").pins if kind == "tool"}
+    tools.update(server.neighbours.get(server.name, ()))
     return scan_skill(frontmatter_of(skill.wire), files, hosts=server.policy.skills.hosts, tools=tools)
 
 

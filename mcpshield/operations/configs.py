@@ -5,14 +5,16 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
 
-from mcpshield.detect.configs import Launch
 from mcpshield.documents import PathLike, read_document
-from mcpshield.errors import ShieldError
+from mcpshield.errors import UsageError
+
+if TYPE_CHECKING:
+    from mcpshield.detect.configs import Launch
 
 Location = tuple[str, ...]
 
@@ -60,7 +62,9 @@ class ConfiguredServer(msgspec.Struct, frozen=True, kw_only=True):
     bound: tuple[tuple[str, ...], bool] | None = None
 
     @property
-    def launch(self) -> Launch:
+    def launch(self) -> "Launch":
+        from mcpshield.detect.configs import Launch  # A scan of listings has no use for its patterns.
+
         words = () if self.command is None else (self.command, *self.args)
         return Launch(words, self.url or "", self.env, self.headers, self.cwd or "")
 
@@ -95,12 +99,12 @@ class ConfiguredServer(msgspec.Struct, frozen=True, kw_only=True):
     def filled(self, environ: Mapping[str, str] = os.environ) -> "ConfiguredServer":
         """The server as its client would start it. An error names each variable that has no value."""
         if self.problem:
-            raise ShieldError(self.problem)
+            raise UsageError(self.problem)
         folder = self.path.absolute().parent
         workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
         known = {"workspaceFolder": str(workspace), "workspaceFolderBasename": workspace.name}
         known |= {"userHome": str(Path.home()), "pathSeparator": os.sep, "/": os.sep}
-        missing, used = {}, dict(self.variables)
+        missing, used = dict[str, None](), dict(self.variables)
 
         def value(match: re.Match[str]) -> str:
             name, has_default, default = (match[1] or match[2]).removeprefix("env:").partition(":-")
@@ -128,7 +132,7 @@ class ConfiguredServer(msgspec.Struct, frozen=True, kw_only=True):
             variables=used,
         )
         if missing:
-            raise ShieldError(f"{', '.join(missing)} cannot be filled: the environment has no such variable")
+            raise UsageError(f"{', '.join(missing)} cannot be filled: the environment has no such variable")
         return server
 
     def __repr__(self) -> str:
@@ -139,7 +143,7 @@ def read_config(path: PathLike) -> list[ConfiguredServer]:
     """Every server in a client config, in the order written. Finding none is an error."""
     if servers := servers_in(read_document(path), Path(path).expanduser()):
         return servers
-    raise ShieldError(f"{path}: no servers found under mcpServers, servers, mcp or mcp_servers")
+    raise UsageError(f"{path}: no servers found under mcpServers, servers, mcp or mcp_servers")
 
 
 def servers_in(document: Any, path: Path) -> list[ConfiguredServer]:
@@ -241,7 +245,7 @@ def _words(value: Any, key: str) -> list[str]:
 
 
 def _table(entry: dict[str, Any], *keys: str) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for key in keys:
         if not isinstance(table := entry.get(key) or {}, dict):
             raise ValueError(f"`{key}` must be a table of names and values")

@@ -9,7 +9,7 @@ from typing import Any
 from blake3 import blake3
 
 from mcpshield.documents import text_in
-from mcpshield.errors import ShieldError
+from mcpshield.errors import UsageError
 
 _SKIPPED = frozenset({".git", ".hg", "node_modules", ".venv", "venv", ".tox", "__pycache__", "site-packages"})
 _FRONTMATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.S | re.M)
@@ -30,7 +30,7 @@ def files_under(folder: Path, skipped: frozenset[str] = _SKIPPED) -> Iterator[Pa
     """In order. Links are followed, since skills are often installed as links, but each folder only once."""
 
     def fail(error: OSError) -> None:
-        raise ShieldError(f"{error.filename}: {error.strerror}")
+        raise UsageError(f"{error.filename}: {error.strerror}")
 
     seen = set()
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
@@ -47,7 +47,7 @@ def skill_files(folder: Path) -> dict[str, bytes]:
     files, size = {}, 0
     for path in files_under(folder, frozenset({".git", "__pycache__"})):
         if (size := size + path.stat().st_size) > _MOST_BYTES:
-            raise ShieldError(f"{folder}: over {_MOST_BYTES // 2**20} MB, which is too much for a skill")
+            raise UsageError(f"{folder}: over {_MOST_BYTES // 2**20} MB, which is too much for a skill")
         files[path.relative_to(folder).as_posix()] = path.read_bytes()
     return files
 
@@ -56,7 +56,7 @@ def read_skill(manifest: Path) -> tuple[dict[str, Any], dict[str, str]]:
     """A skill's frontmatter, and the text of its files."""
     files = {name: text_in(data) for name, data in skill_files(manifest.parent).items()}
     if not files[manifest.name].strip():
-        raise ShieldError(f"{manifest}: the file is empty")
+        raise UsageError(f"{manifest}: the file is empty")
     return _frontmatter(files[manifest.name], manifest), files
 
 
@@ -78,19 +78,19 @@ def _frontmatter(text: str, manifest: Path) -> dict[str, Any]:
 
     if not (block := _FRONTMATTER.match(text)):
         if text.lstrip().startswith("---"):
-            raise ShieldError(f"{manifest}: its frontmatter has no closing `---`, so it may be cut off")
+            raise UsageError(f"{manifest}: its frontmatter has no closing `---`, so it may be cut off")
         return {}
     # Clients accept a description with a colon in it, which YAML does not.
     source = re.sub(r"(?m)^(description|argument-hint): +(?=[^\s\"'>|])", r"\1: >-\n ", block[1])
     try:
         if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(source)):
-            raise ShieldError(f"{manifest}: its frontmatter has a YAML alias; write the value out")
+            raise UsageError(f"{manifest}: its frontmatter has a YAML alias; write the value out")
         frontmatter = (
             yaml.load(source, yaml.BaseLoader) or {}
         )  # This loader makes only text, lists and dicts.
     except (yaml.YAMLError, RecursionError) as error:
         cause = getattr(error, "problem", None) or getattr(error, "reason", "it is nested too deeply")
-        raise ShieldError(f"{manifest}: its frontmatter is not valid YAML: {cause}") from None
+        raise UsageError(f"{manifest}: its frontmatter is not valid YAML: {cause}") from None
     if not isinstance(frontmatter, dict):
-        raise ShieldError(f"{manifest}: its frontmatter is not a table of keys and values")
+        raise UsageError(f"{manifest}: its frontmatter is not a table of keys and values")
     return frontmatter

@@ -12,9 +12,8 @@ import tomli_w
 from mcpshield.core import shown
 from mcpshield.detect.labels import contradictions, infer, reads_only
 from mcpshield.detect.secrets import redact
-from mcpshield.detect.unicode import visible
 from mcpshield.documents import PathLike, read_text
-from mcpshield.errors import ShieldError
+from mcpshield.errors import ShieldError, UsageError
 from mcpshield.operations.configs import ConfiguredServer
 from mcpshield.operations.live import take, visit_all
 from mcpshield.operations.saved import scan_offer
@@ -62,7 +61,7 @@ def starter_policy(
     servers = servers_of(config)
     bare = _text({server.name: None for server in servers})
     if output is not None and Path(output).exists() and read_text(output) != bare:
-        raise ShieldError(f"{output} exists already, and is left as it is; name another file with --output")
+        raise UsageError(f"{output} exists already, and is left as it is; name another file with --output")
     tools: dict[str, list[dict[str, Any]] | None] = {server.name: None for server in servers}
     errors = []
     if consent(servers):
@@ -107,4 +106,4 @@ def _table(server: str, tools: list[dict[str, Any]] | None) -> Iterator[str]:
 
 def _key(name: str) -> str:
     key = tomli_w.dumps({name: 0}).removesuffix(" = 0\n")
-    return "".join(c if visible(c) == c else f"\\U{ord(c):08x}" for c in key)
+    return "".join(c if c.isascii() and c.isprintable() else f"\\U{ord(c):08x}" for c in key)

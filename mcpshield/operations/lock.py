@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from mcpshield.core import shown
 from mcpshield.detect.secrets import redact
 from mcpshield.documents import PathLike
-from mcpshield.errors import PolicyError, ShieldError
+from mcpshield.errors import PolicyError, ShieldError, UsageError
 from mcpshield.guards.locking import read_lock
 from mcpshield.operations import folders
 from mcpshield.operations.configs import ConfiguredServer
@@ -77,9 +77,9 @@ def write_lock(
     path = Path(path or policy.lock or "mcpshield.lock").expanduser()
     exists = path.exists() and path.stat().st_size > 0
     if config is None and not skills and not (exists and key):
-        raise ShieldError("name a client config to lock, or give --key to sign the lock that is at --lock")
+        raise UsageError("name a client config to lock, or give --key to sign the lock that is at --lock")
     if not path.absolute().parent.is_dir():
-        raise ShieldError(f"{path}: its folder does not exist")
+        raise UsageError(f"{path}: its folder does not exist")
     old = _previous(path) if exists else Lock(format=1, serial=1, servers={})
     outcome = Outcome(str(path), lock_key=locks.sign(old, key)[1] if key else "")
     if (
@@ -99,7 +99,7 @@ def write_lock(
         names = {server.name for server in servers}
         kept = {name: it for name, it in old.servers.items() if (only or name in names) and name not in fresh}
         if kept and key and not locks.is_signed_by(old, outcome.lock_key):
-            raise ShieldError(
+            raise UsageError(
                 "\n".join([*outcome.errors, f"nothing was written: {', '.join(kept)} would be signed unseen"])
             )
         new = replace(new, servers=kept | fresh)
@@ -214,7 +214,7 @@ def _skills(
         folder = base / name
         if not (files := folders.digests(folder)):
             if name in named:
-                raise ShieldError(f"{folder}: there is no SKILL.md in or under it")
+                raise UsageError(f"{folder}: there is no SKILL.md in or under it")
             continue
         for manifest in [Path(file) for file in files if folders.is_manifest(Path(file))]:
             report = scan([folder / manifest], policy=policy)

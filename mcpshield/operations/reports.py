@@ -12,9 +12,9 @@ import msgspec
 from blake3 import blake3
 
 from mcpshield.detect.findings import BANDS, Severity
+from mcpshield.detect.rules import RULES
 from mcpshield.detect.unicode import visible
 
-# By rule, or by the first word of a family of rules.
 _MEANINGS = {
     "config-not-allowed": "The server is not on the allowlist",
     "config-hidden-script": "The server runs from a hidden directory",
@@ -28,15 +28,7 @@ _MEANINGS = {
     "tool_creep": "The skill uses a tool that it does not declare",
     "network_egress": "The skill reaches a host outside the approved scope",
     "fs_write_unsafe": "The skill writes outside the temporary directory",
-    "definition": "Different tools share a name",
-    "hidden": "Text is hidden from a person who reads the definition",
-    "image": "An image link could carry data out",
-    "inject": "The definition gives the model an order",
-    "schema": "A schema's pattern can stall validation",
-    "secret": "The definition holds a credential",
-    "shadow": "The tool imitates or steers a tool of another server",
-    "smuggle": "Invisible characters carry hidden content",
-    "theft": "The definition asks for data that the tool has no use for",
+    "definition-repeated": "Different tools share a name",
 }
 _SCORES = {"low": "2.0", "medium": "5.0", "high": "8.0", "critical": "9.5"}
 
@@ -135,7 +127,7 @@ def as_sarif(report: Report) -> dict[str, Any]:
 
 
 def _meaning(rule: str) -> str:
-    return _MEANINGS.get(rule) or _MEANINGS.get(rule.partition("-")[0], rule)
+    return RULES[rule].summary.removesuffix(".") if rule in RULES else _MEANINGS.get(rule, rule)
 
 
 def _message(text: str) -> dict[str, str]:

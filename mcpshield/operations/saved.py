@@ -5,7 +5,7 @@ from typing import Any
 
 from mcpshield.detect.definitions import scan_definition
 from mcpshield.detect.findings import BANDS, Finding, Severity, band
-from mcpshield.errors import ShieldError
+from mcpshield.errors import UsageError
 from mcpshield.policy import Policy, ServerPolicy
 
 Json = dict[str, Any]
@@ -97,7 +97,7 @@ def _offer(document: Any, origin: object) -> Offer:
                 [] if isinstance(part, dict) and "jsonrpc" in part and "error" not in part else [index]
             )
     if offer and strangers:
-        raise ShieldError(f"{origin}: item {strangers[0] + 1} is neither a tool nor a listing")
+        raise UsageError(f"{origin}: item {strangers[0] + 1} is neither a tool nor a listing")
     return offer
 
 
@@ -113,7 +113,7 @@ def _add(offer: Offer, part: Json, origin: object) -> bool:
         kind = _FIELDS[field]
         for index, entry in enumerate(part[field]):
             if not isinstance(entry, dict) or not isinstance(entry.get(_KEYS[kind]), str):
-                raise ShieldError(f"{origin}: item {index + 1} of `{field}` has no `{_KEYS[kind]}`")
+                raise UsageError(f"{origin}: item {index + 1} of `{field}` has no `{_KEYS[kind]}`")
         offer.setdefault(kind, []).extend(part[field])
     if isinstance(part.get("instructions"), str):
         offer.setdefault("instructions", []).append({"instructions": part["instructions"]})

@@ -10,9 +10,9 @@ from mcpshield.detect.findings import BANDS, Finding, Severity, band
 from mcpshield.detect.secrets import redact
 from mcpshield.detect.unicode import visible
 from mcpshield.documents import PathLike, parse, read_text, text_in
-from mcpshield.errors import ShieldError
+from mcpshield.errors import ShieldError, UsageError
 from mcpshield.operations import folders
-from mcpshield.operations.configs import PROJECT_FILES, ConfiguredServer, servers_in, usual_configs
+from mcpshield.operations.configs import PROJECT_FILES, URL_KEYS, ConfiguredServer, servers_in, usual_configs
 from mcpshield.operations.reports import Report, Result
 from mcpshield.operations.saved import Offer, name_of, offers_in, risk_of, scan_offer
 from mcpshield.policy import Policy, ServerPolicy
@@ -126,11 +126,16 @@ class _Run:
         listed = locked or not servers or isinstance(document.get("tools"), list)
         offers = offers_in(document, path.stem, path) if listed and (required or _SIGNS.search(text)) else {}
         for server in servers:
-            self._server(server)
+            # An inventory has each server's tools beside its command, or in place of it.
+            tools = server.entry.get("tools")
+            saved = isinstance(tools, list) and any(isinstance(tool, dict) for tool in tools)
+            offers |= offers_in({"tools": tools}, server.name, path) if saved else {}
+            if not saved or server.entry.keys() & {"command", *URL_KEYS}:
+                self._server(server)
         for name, offer in offers.items():
             self._offer(path, name, offer)
         if required and not servers and not offers:
-            raise ShieldError(f"{path}: it is not a tools listing, and no servers were found in it")
+            raise UsageError(f"{path}: it is not a tools listing, and no servers were found in it")
 
     def _server(self, entry: ConfiguredServer) -> None:
         from mcpshield.detect.configs import scan_launch

@@ -8,7 +8,7 @@ from mcp import MCPError
 from msgspec.structs import replace
 
 from mcpshield.documents import PathLike
-from mcpshield.errors import ShieldError
+from mcpshield.errors import ShieldError, UsageError
 from mcpshield.guards.skills import files_in
 from mcpshield.operations.configs import ConfiguredServer, read_config
 from mcpshield.operations.live import Live, connect, target_of
@@ -82,7 +82,7 @@ def servers_of(config: PathLike, only: Sequence[str] = ()) -> list[ConfiguredSer
             servers[server.name] = replace(server, problem=problem)
     for name in only:
         if name not in servers:
-            raise ShieldError(f"{config}: no enabled server is called {name!r}{nearest(name, servers)}")
+            raise UsageError(f"{config}: no enabled server is called {name!r}{nearest(name, servers)}")
     if not servers:
-        raise ShieldError(f"{config}: every server in it is disabled")
+        raise UsageError(f"{config}: every server in it is disabled")
     return [server for server in servers.values() if not only or server.name in only]

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from mcpshield.core import shown
 from mcpshield.documents import PathLike
-from mcpshield.errors import PolicyError, ShieldError
+from mcpshield.errors import PolicyError, ShieldError, UsageError
 from mcpshield.guards.locking import check_serial, read_lock
 from mcpshield.operations import folders
 from mcpshield.operations.configs import ConfiguredServer
@@ -60,16 +60,14 @@ def verify(
     """
     policy = load_policy(policy)
     if (path := path or policy.lock) is None:
-        raise ShieldError("name the lock with --lock, or a policy that has one with --policy")
+        raise UsageError("name the lock with --lock, or a policy that has one with --policy")
     lock = read_lock(path, policy)
     if policy.lock_key and (reason := check_serial(lock, path, policy, open_store(store))):
         raise PolicyError(f"{path}: {reason}")
     if bool(probe) != bool(calls):
-        raise ShieldError(
-            "--probe N and --call SERVER.TOOL go together: no tool is called unless it is named"
-        )
+        raise UsageError("--probe N and --call SERVER.TOOL go together: no tool is called unless it is named")
     if config is None and not lock.skills and not policy.lock_key:
-        raise ShieldError("name the client config whose servers are to be compared with the lock")
+        raise UsageError("name the client config whose servers are to be compared with the lock")
     outcome = Outcome(str(path), lock.serial, signed=policy.lock_key is not None)
     servers = servers_of(config, only) if config is not None else []
     probes = [_probe(call, lock, servers) for call in calls]
@@ -117,15 +115,13 @@ def _probe(call: str, lock: Lock, servers: Sequence[ConfiguredServer]) -> _Probe
     }
     matches = [tools[name]] if name in tools else [pair for pair in tools.values() if pair[1] == name]
     if len(matches) != 1:
-        raise ShieldError(f"--call {name}: that is not one locked tool, as SERVER.TOOL{nearest(name, tools)}")
+        raise UsageError(f"--call {name}: that is not one locked tool, as SERVER.TOOL{nearest(name, tools)}")
     try:
         arguments = json.loads(text or "{}")
     except ValueError:
         arguments = None
     if not isinstance(arguments, dict):
-        raise ShieldError(
-            f'--call {name}: what follows "=" must be a JSON object, such as {{"path": "a.md"}}'
-        )
+        raise UsageError(f'--call {name}: what follows "=" must be a JSON object, such as {{"path": "a.md"}}')
     return _Probe(*matches[0], arguments)
 
 
@@ -153,6 +149,6 @@ async def _compare(
     outcome.risky += risky
     outcome.checked.update(["server", *(kind for kind, _, _ in flatten(entries)), *["call"] * made])
     if not drift and not risky and (failing := [each.tool for each in probes if each.tool not in answered]):
-        raise ShieldError(
+        raise UsageError(
             f"every call of {failing[0]} failed, so the probe shows nothing; check its arguments"
         )
