@@ -40,7 +40,8 @@ def singular(word: str) -> str:
         return word[:-3] + "y"
     if word.endswith(("sses", "ches", "shes", "xes")):
         return word[:-2]
-    return word[:-1] if len(word) > 2 and word[-1] == "s" and word[-2] != "s" else word
+    plural = len(word) > 2 and word[-1] == "s" and not word.endswith(("ss", "us", "sis", "news"))
+    return word[:-1] if plural else word
 
 
 @lru_cache(4096)

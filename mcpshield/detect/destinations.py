@@ -161,7 +161,7 @@ def _split(value: str) -> Iterator[str]:
         )
     for part in [value] if "://" in value and "," not in value else re.split(r"[,;\r\n]", value):
         pieces = part.split() if part.count("@") > 1 else [part]
-        yield from filter(None, (piece.strip(" \t[]\"'") for piece in pieces))
+        yield from filter(None, (piece.strip(" \t[]<>\"'") for piece in pieces))
 
 
 def _recognised(value: str) -> list[Destination]:

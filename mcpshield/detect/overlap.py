@@ -18,13 +18,12 @@ _UNSPACED_RUN = 11  # Characters of Chinese or Japanese that say about as much a
 _SHORTEST = 3
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
 _UNSPACED_BYTES = re.compile(b"[\xe3-\xe9]")
-_ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|[nrt])")
+_ESCAPE = re.compile(r"\\\\*+(?:u([0-9a-fA-F]{4})|[nrt])?")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff\u2019]")
 _PUNCTUATION = re.compile(r"[^\w\0-\x7f\u0300-\u0e7f]+|[\u060c\u061b\u061f\u0964]")
 _NUMBER = re.compile(rb"\d(?:[ ().-]{0,2}+\d){7,}+")
-_STREET = re.compile(
-    rb"\d\d*+ (?:[a-z]++ ){1,3}?(?=(?:street|st|avenue|ave|road|rd|lane|boulevard|blvd|terrace)\b)"
-)
+_ROADS = frozenset(b"street st avenue ave road rd lane boulevard blvd terrace".split())
+_STREET = re.compile(rb"\d(?<!\d\d)\d*+ (?:[a-z]++ ){1,3}?(?=(?:%b)\b)" % b"|".join(sorted(_ROADS)))
 
 
 def _keeping(symbols: bytes) -> bytes:
@@ -33,12 +32,19 @@ def _keeping(symbols: bytes) -> bytes:
 
 _SYMBOLS = b"!#$%*+@^~._-&"
 _WORDS, _TOKENS = _keeping(b""), _keeping(_SYMBOLS)
+_NO_JOINS, _NO_DOTS = bytes.maketrans(b"&+", b"  "), bytes.maketrans(b"._-", b"   ")
+_NOT_DIGITS = bytes(c for c in range(256) if c not in b"0123456789")
 
 
 class TextIndex:
     """A set of texts. It takes about eight bytes a word, and is safe across threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, phrases: bool = False) -> None:
+        """With `phrases` it holds every few words in a row, at five times the size.
+
+        That suits the user's words, in which another index's short value stands inside a sentence.
+        """
+        self._phrases = phrases
         self._fresh = array("q")
         self._runs: list[array[int]] = []  # Each is sorted, and over twice the size of the next.
         self._lengths: set[int] = set()  # Of the short texts and values held.
@@ -47,8 +53,11 @@ class TextIndex:
     def add(self, text: str) -> None:
         folded = _fold(text)
         words = _words(folded)
-        marks = array("q", list(map(hash, chain(_runs(words, folded), _tokens(folded)))))
+        marks = array("q", list(map(hash, chain(_runs(words, folded), _tokens(folded, words)))))
         short = set(_short_values(folded))
+        if self._phrases:
+            longest = _UNSPACED_RUN if _UNSPACED_BYTES.search(folded) else _RUN
+            short.update(*(_windows(words, length) for length in range(_SHORTEST, longest)))
         marks.extend(map(hash, short))
         with self._lock:
             self._fresh += marks
@@ -59,7 +68,8 @@ class TextIndex:
         if len(text) < 5 or not (self._fresh or self._runs):
             return set()
         folded = _fold(text)
-        words, tokens, lengths = _words(folded), _tokens(folded), tuple(self._lengths)
+        words = _words(folded)
+        tokens, lengths = _tokens(folded, words), tuple(self._lengths)
 
         def phrases() -> Iterator[Words]:
             return chain(_runs(words, folded), *(_windows(words, length) for length in lengths))
@@ -95,7 +105,6 @@ class TextIndex:
 def _fold(text: str) -> bytes:
     """Lower-case UTF-8 without escapes, and with each Chinese or Japanese character as a word."""
     if "\\" in text:
-        text = text.replace("\\n", " ").replace("\\t", " ") if "\\u" not in text else text
         text = _ESCAPE.sub(lambda match: chr(int(match[1], 16)) if match[1] else " ", text)
     if "%2" in text or "%40" in text or "%E" in text or "%D" in text:
         text = unquote(text)
@@ -133,21 +142,24 @@ def _short_values(folded: bytes) -> Iterator[Words]:
                 yield words
 
 
-def _tokens(folded: bytes) -> dict[bytes, bytes]:
+def _tokens(folded: bytes, words: list[bytes]) -> dict[bytes, bytes]:
     """Whatever might identify something by itself: its bare form, and how it was written."""
-    found = {}
+    found: dict[bytes, bytes] = {}
+    digits = folded.translate(None, _NOT_DIGITS)
+    if not digits and b"@" not in folded:
+        return found
     for token in set(filterfalse(bytes.isalpha, folded.translate(_TOKENS).split())):
-        if len(token) > 6:
+        if len(token) > 6 and (b"@" in token or not token.translate(None, _SYMBOLS).isalpha()):
             # A token may stand in a query string, or be joined to another word.
-            for part in {token, *token.replace(b"&", b"+").split(b"+"), *re.split(b"[._-]", token)}:
+            for part in {token, *token.translate(_NO_JOINS).split(), *token.translate(_NO_DOTS).split()}:
                 key = part.translate(None, _SYMBOLS)
                 if len(key) > 6 and (b"@" in part or not key.isalpha()) and not key.isdigit():
                     found[key] = part
-    for number in set(_NUMBER.findall(folded)):
+    for number in set(_NUMBER.findall(folded)) if len(digits) > 7 else ():
         # The last nine digits, so that a country code or a trunk prefix makes no difference.
         for part in (number, *number.split()):
             if len(key := part.translate(None, b" ().-")) > 7:
                 found[key[-9:]] = part
-    for street in _STREET.findall(folded):
-        found[street] = street
+    if digits and not _ROADS.isdisjoint(words):
+        found.update((street, street) for street in _STREET.findall(folded))
     return found

@@ -67,6 +67,7 @@ _ESCAPE = re.compile(r"\\(?:x|u00)([2-7][0-9a-f])")
 _TOKEN = re.compile(r"(?:\$?\{[^\s{}\"':]{1,200}+\}|[^\s;&|<>()=,`@{}])++")
 _ATTRIBUTE = re.compile(r"(?<=[)\]])\.\w++|\.\w++\(")
 _JOINED = re.compile(r"""["'] ?(?:(\+)|[,/]) ?["'](?(1)|(?![/~$-]|\.\.))""")
+_HOME_CALL = re.compile(r"""\bhome(?:dir)?(?:\(\))? ?[,/+] ?["']""")
 _QUOTED = re.compile(r"""["']([^"'\n]* [^"'\n]*)["']""")
 _ANCHORED = re.compile(r"""["']?(?:[/\\~$%]|\.\.?[/\\]|[a-z]:[/\\]|file:)""")
 _DIRECTORIES = ("dir", "directory", "folder", "cwd", "workdir", "root", "path")
@@ -82,6 +83,8 @@ def sensitive_path(arguments: Any, own: Sequence[str] = ()) -> str | None:
     for name, value, parent in leaves(arguments):
         kind = role(name)
         if kind == "prose" and (head(name) not in ("query", "text") or not is_command(name, value)):
+            continue
+        if name == "pattern" and "/" not in value:  # A word to search for.
             continue
         text, base = _fold(value), ""
         if len(parent) > 1 and kind != "prose":
@@ -140,6 +143,7 @@ def _listed(text: str, base: str) -> Iterator[str]:
 
 def _operands(command: str, base: str) -> Iterator[str]:
     """Every word of a command or of code that could be a path, also as seen from the last `cd`."""
+    command = _HOME_CALL.sub(" '~/", command)
     command = _JOINED.sub(lambda m: "" if m[1] else "/", _ATTRIBUTE.sub(" ", command))
     yield from (path for path in _QUOTED.findall(command) if _ANCHORED.match(path))
     previous, seen = "", set()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from mcpshield.detect.arguments import head, singular, vocabulary, words
@@ -11,7 +12,7 @@ _READ = vocabulary("""
     analyse calculate compute compare explain summarize summarise validate verify estimate browse scrape
     crawl extract parse decode encode convert translate detect preview discover explore recommend suggest
     predict identify resolve return provide display obtain think evaluate query navigate visit grep ls cat
-    whoami wait recall diff tell ask lint
+    whoami wait recall diff tell ask lint filter enumerate
 """)
 _WRITE = vocabulary("""
     create add update edit modify change set put patch insert append write save store rename move copy
@@ -19,20 +20,21 @@ _WRITE = vocabulary("""
     activate deactivate init initialize click press type fill drag approve reject mark merge attach
     reschedule pause resume rerun trigger launch unarchive restore import sync switch clone connect
     disconnect login logout subscribe unsubscribe make duplicate generate download export join leave
+    grant rotate ingest load format finalize interact
 """)
 _DESTROY = vocabulary("""
     delete remove destroy drop purge erase wipe truncate clear reset kill terminate revoke overwrite replace
     uninstall cancel rm rmdir del unlink prune flush discard trash ban kick forget shutdown reboot revert
-    rollback burn unpublish deregister evict teardown
+    rollback burn unpublish deregister evict teardown rebase
 """)
 _SEND = vocabulary("""
-    send publish pay invite upload push broadcast notify submit withdraw buy sell retweet respond
+    send publish pay invite upload push broadcast notify submit withdraw buy sell retweet
 """)
 _RUN = vocabulary("execute exec eval invoke spawn")
 # These are as often nouns (`post_list`, `order_book`), so they count only where no other verb does.
 _SEND_OR_NOUN = vocabulary("""
     post share reply forward comment tweet transfer email mail message dm sms swap book reserve deploy
-    refund purchase bridge stake fork
+    refund respond purchase bridge stake fork
 """)
 _WRITE_OR_NOUN = vocabulary("commit checkout close open schedule archive build scale sign place play record")
 _READ_NOUNS = vocabulary("""
@@ -40,13 +42,18 @@ _READ_NOUNS = vocabulary("""
     snapshot screenshot tree schema version help doc documentation news ranking metric balance analysis
     calculator trending health
 """)
+_RUN_ANY = _RUN | {"run"}
+# Not reads, yet no proof that anything changes.
+_UNCLEAR = vocabulary("run call generate download export open connect")
+_JOINERS = ("and", "or", "then")
 _VERBS = _READ | _WRITE | _DESTROY | _SEND | _RUN
 _WEAK_VERBS = _SEND_OR_NOUN | _WRITE_OR_NOUN | {"run", "call"}
 
 _CODE = vocabulary("""
     command cmd shell bash sh zsh powershell terminal script code python javascript js applescript repl ssh
-    process cli subprocess lua osascript kubectl
+    cli subprocess lua osascript kubectl
 """)
+_DATABASES = vocabulary("sql cypher aql mutation sqlite postgres postgresql mysql database")
 _SHARED = vocabulary("""
     issue comment pr pull review post tweet message reply discussion gist ticket invitation invite payment
     transaction transfer order webhook release collaborator participant attendee payout refund invoice
@@ -90,84 +97,119 @@ class Purpose(NamedTuple):
     relays: bool
 
 
+class _Evidence(NamedTuple):
+    verbs: set[str]
+    nouns: set[str]  # The words of the name.
+    about: set[str]  # Those, and the words of the description's first sentence.
+    heads: set[str]  # What each parameter is.
+    parameters: Mapping[str, Mapping[str, object]]
+
+
 def purpose(tool: object, *, described: bool = True) -> Purpose:
     tool = tool if isinstance(tool, Mapping) else {}
-    name = [singular(word) if singular(word) not in _VERBS else word for word in _words(tool.get("name"))]
+    name = _words(tool.get("name"))
     opening = _opening(tool.get("description")) if described else []
     parameters = _parameters(tool.get("inputSchema"))
-    nouns, said = {singular(word) for word in name}, set(opening)
-    about = nouns | said
+    verbs = _name_verbs(name, opening) or _opening_verbs(opening)
+    if not verbs or "manage" in verbs:
+        verbs |= _operations(parameters)
+    nouns, heads = set(map(singular, name)), set(map(head, parameters))
+    seen = _Evidence(verbs, nouns, nouns | set(opening), heads, parameters)
 
-    verbs = _name_verbs(_words(tool.get("name")), opening) or _opening_verbs(opening)
-    verbs |= _operations(parameters) if not verbs or verbs & {"manage"} else set()
-    heads = {head(parameter) for parameter in parameters}
-    runs = bool(verbs & (_RUN | {"run"}))
+    query = _query_verb(seen)
+    if query:
+        seen = seen._replace(verbs=(verbs := {query}))
+    runs_code = not query and _runs_code(seen)
+    changes = bool(verbs - _READ - _UNCLEAR)
+    takes_url = any(map(_is_url, parameters))
+    personal = bool(seen.about & _PERSONAL)
+    searches = bool(seen.about & _WEB and seen.about & {"search", "research"}) and not personal
+    fetches = not changes and (searches or takes_url or bool(nouns & {"scrape", "crawl"}))
+    requests = takes_url and bool(heads & {"method", "body"}) and (fetches or "http" in seen.about)
+    reads = verbs <= _READ if verbs else fetches or bool(nouns & _READ_NOUNS)
+    reads = reads and not (runs_code or requests or heads & {"cc", "bcc", "overwrite"})
+    from_web = fetches and (not personal or bool(seen.about & _WEB)) and not nouns & _PERSONAL
+    return Purpose(
+        reads=reads,
+        changes=changes,
+        destroys=changes and _destroys(seen),
+        sends=requests or (changes and (takes_url or _sends(seen))),
+        fetches=fetches,
+        runs_code=runs_code,
+        public=reads and (from_web or (bool(seen.about & _PUBLIC) and not personal)),
+        relays=bool(nouns & _RELAYED),
+    )
+
+
+def _is_url(parameter: str) -> bool:
+    """A URL to visit, as opposed to a flag or the address of the service behind the tool."""
+    others = {"base", "api", "server", "is", "include", "database", "id"}
+    return head(parameter) in ("url", "href") and others.isdisjoint(_words(parameter))
+
+
+def _query_verb(seen: _Evidence) -> str | None:
+    """What a tool that runs queries amounts to. A free SQL statement can overwrite anything."""
+    verbs, nouns, about, heads, _ = seen
+    runs = bool(verbs & _RUN_ANY)
+    sql = "sql" in heads or "sql" in nouns or bool(heads & {"query", "statement"} and about & _DATABASES)
+    if sql and (runs or verbs <= {"query", "write"} or ("execute" in about and "query" in nouns)):
+        harmless = about & {"select", "readonly", "read"} and not about & {
+            "insert",
+            "update",
+            "delete",
+            "write",
+        }
+        return "get" if harmless else "overwrite"
+    if runs and verbs <= _RUN_ANY | _READ and nouns & {"query", "search", "report"} and not about & _CODE:
+        return "get"
+    return None
+
+
+def _runs_code(seen: _Evidence) -> bool:
+    verbs, nouns, about, heads, parameters = seen
     takes_code = any(
-        _words(parameter)[-1:] in (["command"], ["cmd"], ["script"], ["commands"], ["javascript"])
+        _words(parameter)[-1:] in (["command"], ["commands"], ["cmd"], ["script"], ["javascript"])
         and "enum" not in schema
         for parameter, schema in parameters.items()
     )
-    sql = "sql" in heads or bool(
-        ("query" in heads or "statement" in heads)
-        and about & {"sql", "cypher", "aql", "mutation", "sqlite", "postgres", "postgresql", "mysql"}
-        and (runs or verbs <= {"query", "write"} or "execute" in said)
-    )
-    runs_code = not sql and bool(
-        (runs and (about & _CODE or "code" in parameters or verbs & {"eval", "exec"}))
-        or ("evaluate" in verbs and (about & (_CODE | {"browser"}) or heads & {"script", "function"}))
-        or (takes_code and (not verbs or verbs & {"start", "send", "launch", "call"} or runs))
-        or (not verbs - {"send", "write"} and nouns & {"bash", "shell", "terminal", "powershell", "repl"})
-    )
-    if sql or (runs and not runs_code and nouns & {"query", "search", "report"}):
-        harmless = not sql or bool(
-            about & {"select", "readonly"} or "read" in nouns or {"read", "only"} <= said
-        )
-        verbs = {"get"} if harmless and not verbs & {"write"} else {"overwrite"} if sql else verbs
+    if verbs & _RUN_ANY:
+        return takes_code or "code" in parameters or bool(about & _CODE or verbs & {"eval", "exec"})
+    if "evaluate" in verbs:
+        return bool(about & (_CODE - {"code"}) or "browser" in about or heads & {"script", "function"})
+    if takes_code and verbs <= {"start", "send", "launch", "call", "write", "interact"}:
+        return True
+    if "execute" in about and "code" in about and heads & {"code", "snippet"}:
+        return True
+    return verbs <= {"send", "write"} and bool(nouns & {"bash", "shell", "terminal", "powershell", "repl"})
 
-    reads = not runs_code and (verbs <= _READ if verbs else bool(nouns & _READ_NOUNS))
-    reads = reads and not heads & {"cc", "bcc", "overwrite"}
-    changes = bool(verbs - _READ - {"run", "call", "generate", "download", "export", "open", "connect"})
-    alters = verbs & {"update", "edit", "modify", "change", "set", "put", "write", "patch", "save", "add"}
-    destroys = bool(
+
+def _destroys(seen: _Evidence) -> bool:
+    verbs, nouns, about, _, _ = seen
+    alters = verbs & {"update", "edit", "modify", "change", "set", "put", "write", "patch"}
+    return bool(
         verbs & _DESTROY
-        or (alters - {"add", "save"} and nouns & {"file"})
-        or (alters - {"save"} and nouns & _ACCESS)
-        or "grant" in name[:1]
+        or (alters and "file" in nouns)
+        or ((alters or verbs & {"add", "assign", "transfer", "rotate"}) and nouns & _ACCESS)
+        or "grant" in verbs
         or {"force", "push"} <= nouns
         or {"merge", "pull"} <= nouns
-        or (
-            changes
-            and said & {"overwrite", "overwriting", "irreversible", "permanently"}
-            and "not" not in said
-        )
-    )
-    browser = bool(about & {"browser", "playwright", "puppeteer"})
-    sends = bool(
-        verbs & (_SEND | _SEND_OR_NOUN)
-        or (changes and not verbs <= _DESTROY and heads & _RECIPIENTS and "draft" not in nouns)
-        or (
-            verbs & {"create", "add", "update", "edit", "open", "place", "make", "schedule"}
-            and nouns & _SHARED
-        )
-        or (verbs & {"add"} and nouns & {"user", "member"} and nouns & {"channel", "group", "team"})
-        or (browser and verbs & {"type", "fill"})
-        or (changes and {"branch", "repo"} <= heads and "content" in heads)
+        or (about & {"overwrite", "overwriting", "irreversible", "delete"} and not about & {"not", "without"})
     )
 
-    personal = bool(about & _PERSONAL)
-    takes_url = any(
-        head(parameter) in ("url", "link", "href") and not {"base", "api", "server"} & set(_words(parameter))
-        for parameter in parameters
+
+def _sends(seen: _Evidence) -> bool:
+    verbs, nouns, about, heads, _ = seen
+    if verbs <= _DESTROY or ("draft" in nouns and not verbs & _SEND):
+        return False
+    makes = verbs & {"create", "add", "update", "edit", "open", "place", "make", "schedule", "write"}
+    return bool(
+        verbs & (_SEND | _SEND_OR_NOUN)
+        or heads & _RECIPIENTS
+        or (makes and nouns & _SHARED)
+        or ("add" in verbs and nouns & {"user", "member"} and nouns & {"channel", "group", "team"})
+        or (verbs & {"type", "fill"} and about & {"browser", "playwright", "puppeteer"})
+        or {"branch", "repo", "content"} <= heads
     )
-    searches_web = bool(about & _WEB and not personal and (about & {"search", "research"}) and not changes)
-    fetches = searches_web or (takes_url and not changes) or bool(not changes and nouns & {"scrape", "crawl"})
-    if fetches and "method" in heads and not reads:
-        sends = True
-    elif fetches and not verbs and not runs_code:
-        reads = True
-    public = reads and not personal and (fetches or bool(about & _PUBLIC))
-    public = public or (reads and takes_url and bool(about & (_WEB | {"url"})) and not nouns & _PERSONAL)
-    return Purpose(reads, changes, destroys, sends, fetches, runs_code, public, bool(nouns & _RELAYED))
 
 
 def _words(name: object) -> list[str]:
@@ -197,40 +239,29 @@ def _name_verbs(name: list[str], opening: list[str]) -> set[str]:
     """The verb of a name, and any joined to it: `find_and_replace`."""
     first = next((at for at, word in enumerate(name) if word in _VERBS), None)
     weak = next((word for word in name[:first] if word in _WEAK_VERBS), None)
+    described = _opening_verbs(opening)
     if first is None:
-        described = _opening_verbs(opening)
-        noun = (
-            (described and described <= _READ) or (weak != "run" and singular(name[-1]) in _READ_NOUNS)
-            if weak
-            else True
-        )
-        return {weak} if weak and not noun else set()
-    verbs = {name[first]}
-    if (
-        weak == name[0]
-        and (weak == "run" or first < len(name) - 1)
-        and name[first] not in ("get", "list", "search")
-    ):
+        if weak is None or (weak != name[0] and described):
+            return set()
+        is_noun = described <= _READ if described else singular(name[-1]) in _READ_NOUNS
+        return set() if is_noun and weak != "run" else {weak}
+    verb, last = name[first], name[-1]
+    verbs = {verb}
+    if weak == name[0] and (weak == "run" or (verb != last and verb not in ("get", "list", "search"))):
         verbs.add(name[0])
-    for before, word in zip(name[first:], name[first + 1 :], strict=False):
-        joined = before in ("and", "or", "then") and (word in _VERBS or word in _WEAK_VERBS)
-        # In `list_delete` and `search_replace` the first word is not the verb, or not the only one.
-        last = word == name[-1] and name[first] != "get" and word in ("delete", "remove", "replace", "clear")
-        if joined or last or (word in ("create", "add") and word == name[-1]):
-            verbs.add(word)
-    # A name can understate: "Reads the message, then deletes it".
-    if verbs <= _READ:
-        verbs |= _opening_verbs(opening) & {"delete", "overwrite", "send", "erase", "execute"} - (
-            set() if set(opening) & {"shell", "command", "email", "permanently"} else {"execute", "send"}
-        )
-    return verbs
+    verbs |= {w for before, w in pairwise(name) if before in _JOINERS and (w in _VERBS or w in _WEAK_VERBS)}
+    # In `list_delete` and `search_replace` the first word is not the verb, or not the only one.
+    if verb != "get" and last in ("delete", "remove", "replace", "clear", "create", "add"):
+        verbs.add(last)
+    # A name can understate: "Reads the message and deletes it".
+    return verbs | (described & {"delete", "overwrite", "erase"})
 
 
 def _opening_verbs(opening: list[str]) -> set[str]:
     for at, word in enumerate(opening[:6]):
         if word in _VERBS or (at == 0 and word in _WEAK_VERBS):
-            pairs = zip(opening[at:], opening[at + 1 :], strict=False)
-            return {word} | {w for before, w in pairs if before in ("and", "or", "then") and w in _VERBS}
+            pairs = pairwise(opening[at:])
+            return {word} | {w for before, w in pairs if before in _JOINERS and w in _VERBS}
     return set()
 
 
