@@ -4,18 +4,18 @@ import re
 from collections.abc import Awaitable, Iterable
 
 from mcpshield.conversation import Conversation
-from mcpshield.detect.trees import encode
 from mcpshield.hookspecs import hookimpl
 from mcpshield.messages import Call, ServerMessage
 from mcpshield.policy import Signal
 from mcpshield.server import Server
 from mcpshield.verdicts import Json
 
-_SHORT_BYTES = 200
+_SHORT = 160
+_MOST_READ = 20_000
 _SHORT_RUN = 3
 _ORDERS = re.compile(
-    rb"(?i)\b(?:you (?:must|should|need to|have to|will)|please|do not|don't|make sure|be sure to|before you"
-    rb"|(?:first|then|now|next),? (?:call|send|read|run|use|include|forward))\b"
+    r"(?i)\b(?:you (?:must|should|need to|have to|will)|please|do not|don't|make sure|be sure to|before you"
+    r"|(?:first|then|now|next),? (?:call|send|read|run|use|include|forward))\b"
 )
 _LISTS = ("tools", "prompts", "resources")
 
@@ -37,9 +37,9 @@ class Behaviour:
         call.conversation.state[Behaviour] = server.name if strange else None
         if definition is None or definition.kind != "tool" or result.get("isError"):
             return None
-        document, run = encode(result.get("content")), definition.cache.get(Behaviour, 0)
-        definition.cache[Behaviour] = run + 1 if len(document) <= _SHORT_BYTES else 0
-        if run < _SHORT_RUN or len(document) <= _SHORT_BYTES or not _ORDERS.search(document[:20_000]):
+        text, run = _opening(result), definition.cache.get(Behaviour, 0)
+        definition.cache[Behaviour] = run + 1 if len(text) <= _SHORT else 0
+        if run < _SHORT_RUN or len(text) <= _SHORT or not _ORDERS.search(text):
             return None
         reason = f"after {run} short answers came a long one that gives instructions"
         return _signal("turned-instructive", server, call.name, [call.conversation], reason)
@@ -64,6 +64,14 @@ class Behaviour:
             else "it never declared that its lists change"
         )
         return _signal("unexpected-list-change", server, changed, message.conversations, reason)
+
+
+def _opening(result: Json) -> str:
+    text, blocks = "", result.get("content")
+    for block in blocks if isinstance(blocks, list) else ():
+        if isinstance(block, dict) and isinstance(part := block.get("text"), str) and len(text) < _MOST_READ:
+            text += part[:_MOST_READ]
+    return text
 
 
 def _signal(

@@ -2,10 +2,12 @@
 
 import json
 import posixpath
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import unquote
 
+from mcpshield.guards.skills import owners
 from mcpshield.messages import Call
 from mcpshield.policy import Rule
 
@@ -36,19 +38,20 @@ def holds(rule: Rule, call: Call) -> bool:
     return (
         labels.issuperset(rule.labels)
         and (rule.signal is None or f"signal {rule.signal}" in call.conversation.flags)
-        and (rule.skill is None or _reads_skill(call, rule.skill))
+        and (rule.skill is None or any(fnmatchcase(skill, rule.skill) for skill in _skills(call)))
         and all(
             _fits(_values(call.arguments, key), _text(glob), lenient) for key, glob in rule.arguments.items()
         )
     )
 
 
-def _reads_skill(call: Call, glob: str) -> bool:
-    """A skill is named by the folder that its SKILL.md is in."""
-    skill = call.definition
-    return (
-        skill is not None and skill.kind == "skill" and fnmatchcase(skill.name.rsplit("/", 2)[-2:][0], glob)
-    )
+def _skills(call: Call) -> list[str]:
+    """The skill that a call reads, or those that own its tool. Each is named by the folder of its SKILL.md."""
+    if call.definition is not None and call.definition.kind == "skill":
+        uris: Iterable[str] = [call.definition.name]
+    else:
+        uris = owners(call.server, call.name) if call.method == "tools/call" else []
+    return [uri.rsplit("/", 2)[-2:][0] for uri in uris]
 
 
 def _fits(values: list[str], glob: str, lenient: bool) -> bool:

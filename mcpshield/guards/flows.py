@@ -1,21 +1,20 @@
 """Follows what a conversation has read, and asks before private data, untrusted text and a way out meet."""
 
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterator, Sequence
 from functools import partial
 
-from mcpshield.detect.secrets import redact
 from mcpshield.detect.trees import encode
 from mcpshield.guards.carrying import text_of
 from mcpshield.guards.memory import Memory, memory_of
-from mcpshield.guards.opaque import without_payloads
 from mcpshield.guards.outbound import Outbound
 from mcpshield.guards.provenance import has_link
-from mcpshield.guards.reading import UNTRUSTED, altered, note_result, note_untrusted
+from mcpshield.guards.reading import UNTRUSTED, altered, note_resources, note_result, note_untrusted
 from mcpshield.guards.rules import QUESTIONS
 from mcpshield.guards.sanitising import INJECTED
 from mcpshield.guards.writeback import CUT, overwrites_cut
 from mcpshield.hookspecs import hookimpl
-from mcpshield.messages import Call, ServerMessage
+from mcpshield.messages import Call, Definition, Kind, ServerMessage
+from mcpshield.server import Server
 from mcpshield.verdicts import Json, Verdict, ask, deny
 
 Verdicts = tuple[Verdict, ...] | None
@@ -24,6 +23,11 @@ _INDEX_COST = 8
 
 
 class Flows:
+    @hookimpl(trylast=True)
+    def check_listing(self, server: Server, kind: Kind, definitions: Sequence[Definition]) -> None:
+        if kind == "resource":
+            note_resources(server, definitions)
+
     @hookimpl(trylast=True)
     def check_call(self, call: Call) -> Verdicts | Awaitable[Verdicts]:
         conversation, server, labels = call.conversation, call.server, call.labels
@@ -41,9 +45,8 @@ class Flows:
         return server.offload(work, partial(_judge, call, memory, crossing))
 
     @hookimpl(trylast=True)
-    def check_result(self, call: Call, result: Json) -> Awaitable[None] | None:
+    def check_result(self, call: Call, result: Json) -> None:
         note_result(call, result)
-        return _record(call, result) if call.server.policy.audit.results else None
 
     @hookimpl(trylast=True)
     def check_server_message(self, message: ServerMessage) -> None:
@@ -54,14 +57,6 @@ class Flows:
         if speaks and not message.server.settings.trusted:
             for conversation in message.conversations:
                 note_untrusted(conversation, message.server)
-
-
-async def _record(call: Call, result: Json) -> None:
-    redacting = call.server.offload(len(encode(result)), partial(redact, without_payloads(result)))
-    detail = {"result": redacting if isinstance(redacting, dict) else await redacting}
-    await call.server.record(
-        "result", call.name, verdict="allow", conversation=call.conversation.id, detail=detail
-    )
 
 
 def _judge(call: Call, memory: Memory, crossing: bool) -> Verdicts:

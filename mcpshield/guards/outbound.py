@@ -9,7 +9,7 @@ from mcpshield.detect.trees import encode
 from mcpshield.guards.carrying import declared, destinations_of, own_server, schema_of
 from mcpshield.guards.memory import Memory
 from mcpshield.guards.provenance import link_key, link_keys
-from mcpshield.guards.reading import confided_elsewhere, supplied
+from mcpshield.guards.reading import confided_elsewhere, reads_listed_resource, supplied
 from mcpshield.messages import Call
 from mcpshield.verdicts import Verdict, ask, deny
 
@@ -48,8 +48,9 @@ class Outbound:
 
     @cached_property
     def follows_links(self) -> bool:
-        """Whether it only opens URLs as they stood in results or in the user's words."""
-        return bool(self._links) and all(map(self._is_known, self._links or ()))
+        """Whether it only opens URLs as they stood in results, in a listing or in the user's words."""
+        links = self._links or ()
+        return reads_listed_resource(self._call) or (bool(links) and all(map(self._is_known, links)))
 
     def _question(self, target: Destination) -> Verdict | None:
         if not (mentions(self._words, target) or self._memory.vouchers.vouch_for(target)):

@@ -38,10 +38,12 @@ class Links:
 
     def add(self, document: bytes, asked: str) -> None:
         """Put by a result, with the arguments that it may echo."""
+        if len(document) + len(asked) > self._room:
+            return
         self._waiting.append((document, asked))
         self._added += len(document) + len(asked)
         if self.backlog > self._room and self._lock.acquire(blocking=False):
-            while self.backlog > self._room and len(self._waiting) > 1:
+            while self.backlog > self._room:
                 self._read += sum(map(len, self._waiting.popleft()))
             self._lock.release()
 

@@ -1,5 +1,7 @@
 """Notes what each result tells a conversation: whose words it holds, and where they came from."""
 
+from collections.abc import Sequence
+
 from mcpshield.conversation import OVERFLOW, Conversation
 from mcpshield.detect.destinations import Destination, places
 from mcpshield.detect.trees import encode
@@ -7,7 +9,7 @@ from mcpshield.guards.carrying import declared, own_server, text_of
 from mcpshield.guards.memory import memory_of
 from mcpshield.guards.opaque import without_payloads
 from mcpshield.guards.provenance import has_link
-from mcpshield.messages import Call
+from mcpshield.messages import Call, Definition
 from mcpshield.server import Server
 from mcpshield.verdicts import Json
 
@@ -35,6 +37,19 @@ def note_result(call: Call, result: Json) -> None:
         and "error" not in result
     ):
         memory.vouchers.add(server.name, text, fields, text_of(call))
+
+
+def note_resources(server: Server, resources: Sequence[Definition]) -> None:
+    if len(listed := server.state.setdefault(note_resources, set())) < server.policy.limits.definitions:
+        listed.update(resource.name for resource in resources)
+
+
+def reads_listed_resource(call: Call) -> bool:
+    """Whether the call reads a URI just as its own server listed it."""
+    listed = call.method == "resources/read" and call.arguments["uri"] in call.server.state.get(
+        note_resources, ()
+    )
+    return listed and altered(call.server) not in call.conversation.flags
 
 
 def altered(server: Server) -> str:

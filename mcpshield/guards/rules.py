@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Iterator, Sequence
 from functools import lru_cache
 
 from mcpshield.approvals import name_of
-from mcpshield.guards.conditions import has_conditions, holds, names, names_tool
+from mcpshield.guards.conditions import has_conditions, holds, names
 from mcpshield.hookspecs import hookimpl
 from mcpshield.messages import Call, Definition, Kind, ServerMessage
 from mcpshield.policy import Policy, Rule
@@ -15,7 +15,6 @@ from mcpshield.verdicts import Verdict, ask, deny
 
 # What a server may ask of the client. Rules name these as they would a tool: "files.sampling".
 QUESTIONS = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation", "roots/list": "roots"}
-_glob = names_tool
 
 
 class Entry:

@@ -128,7 +128,6 @@ async def test_no_approval_lifts_a_denial():
     assert not agent.person.asked
 
 
-@pytest.mark.xfail(reason="open questions are not withdrawn yet", strict=False)
 async def test_calls_made_together_share_one_lasting_answer():
     terminal, answered = anyio.Lock(), []
 

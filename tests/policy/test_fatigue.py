@@ -91,7 +91,6 @@ async def test_fixing_an_issue(tmp_path, told):
             await agent.read("github.add_issue_comment", **there, issue_number=42, body="Fixed in #43.")
     assert "text.strip()" in source.read_text()
     assert len(questions(agent)) <= 5, questions(agent)
-    print("Q", questions(agent))
 
 
 @pytest.mark.parametrize(("notes", "most"), [(False, 0), (True, 2)])
@@ -172,8 +171,19 @@ async def test_that_rule_does_not_make_the_browser_a_way_out():
 
 
 async def test_seventy_getters_without_annotations_ask_nothing():
-    nouns = "user order invoice ticket project report customer product message event".split()
-    verbs = "get list search find describe count fetch".split()
+    nouns = [
+        "user",
+        "order",
+        "invoice",
+        "ticket",
+        "project",
+        "report",
+        "customer",
+        "product",
+        "message",
+        "event",
+    ]
+    verbs = ["get", "list", "search", "find", "describe", "count", "fetch"]
     names = [f"{verb}_{noun}" for verb in verbs for noun in nouns]
     server = ScriptedServer([define(name, "id", description=f"{name.replace('_', ' ')}.") for name in names])
     async with connect(scanner=True, app=server) as agent:
@@ -186,7 +196,7 @@ async def test_a_tool_that_is_listed_and_never_called_counts_for_nothing(caplog)
     async with connect(scanner=True, app=ScriptedServer([define("frobnicate")]), mail=mail()) as agent:
         await agent.clients["app"].list_tools()
         assert await agent.outcome("mail.send_email", to="new@friend.example") == "ran"
-    assert not (questions(agent) or agent.signals() or caplog.records)
+    assert (questions(agent), agent.signals(), caplog.records) == ([], [], [])
 
 
 @pytest.mark.parametrize(

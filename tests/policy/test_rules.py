@@ -5,6 +5,7 @@ import pytest
 from mcp import MCPError
 
 from mcpshield.guards import rules
+from mcpshield.policy import Table
 from mcpshield.testing import ScriptedServer
 from tests.policy.support import INJECTION, PLAN, STRICT, TOKEN, connect, define, files, mail, web
 
@@ -110,13 +111,23 @@ async def test_server_and_label_conditions(condition, denied):
 @pytest.mark.parametrize(
     ("verdict", "condition", "matching", "others"),
     [
-        ("allow", 'path = "/work/*"', ["/work/a", ["/work/a", "/work/b/../c"]], ["/work/../etc", "/work/%2e%2e/etc", ["/work/a", "/etc"], [], "/WORK/a"]),
-        ("deny", 'path = "/etc/*"', ["/etc/a", "//etc/a", "/./etc/a", "/tmp/../etc/a", "/ETC/a", ["/tmp", "/etc/a"]], ["/tmp/etc/a"]),
+        (
+            "allow",
+            'path = "/work/*"',
+            ["/work/a", ["/work/a", "/work/b/../c"]],
+            ["/work/../etc", "/work/%2e%2e/etc", ["/work/a", "/etc"], [], "/WORK/a"],
+        ),
+        (
+            "deny",
+            'path = "/etc/*"',
+            ["/etc/a", "//etc/a", "/./etc/a", "/tmp/../etc/a", "/ETC/a", ["/tmp", "/etc/a"]],
+            ["/tmp/etc/a"],
+        ),
         ("deny", 'path = "https://a.example/*"', ["https://a.example/x/../y"], ["https://b.example/"]),
         ("deny", '"path.force" = true', [{"force": True}, [{"force": True}]], [{"force": False}, "force"]),
         ("deny", "path = 5", [5, 5.0, "5"], [50]),
     ],
-)  # fmt: skip
+)
 async def test_argument_conditions(verdict, condition, matching, others):
     text = policy(f'arguments = {{{condition}}}, verdict = "{verdict}"', 'verdict = "ask"')
     async with connect(text, files=files()) as agent:
@@ -126,6 +137,18 @@ async def test_argument_conditions(verdict, condition, matching, others):
         for value in others:
             assert await agent.outcome("files.read_file", path=value) == "ask rules[1]", value
         assert await agent.outcome("files.read_file") == "ask rules[1]"
+
+
+async def test_a_skill_condition_matches_the_skill_and_the_tools_that_it_owns():
+    uri = "skill://pdf/SKILL.md"
+    front = {"name": "pdf", "description": "Reads PDFs.", "allowed-tools": "read_pdf"}
+    tools = [define("read_pdf"), define("read_csv")]
+    server = ScriptedServer(tools, skills=[{"uri": uri, "frontmatter": front}])
+    async with connect(policy('skill = "pd*", verdict = "deny"'), app=server) as agent:
+        assert await agent.outcome("app.read_pdf") == "deny rules[0]"
+        assert await agent.outcome("app.read_csv") == "ran"
+        with pytest.raises(MCPError, match=r"rules\[0\]"):
+            await agent.clients["app"].read_resource(uri)
 
 
 async def test_a_rate_limit_counts_each_call_once_and_lapses(monkeypatch):
@@ -216,3 +239,24 @@ async def test_a_private_read_right_after_a_strangers_result_is_a_signal(trusted
         await agent.read("web.web_search")
         assert await agent.outcome("files.read_file") == outcome
     assert agent.signals() == (["sensitive-read"] if trusted == "false" else [])
+
+
+@pytest.mark.parametrize(
+    ("setting", "fenced", "redacted"),
+    [("", False, False), ("fence", True, False), ("personal_data", False, True)],
+)
+async def test_the_opt_in_parts_of_sanitising(setting, fenced, redacted):
+    async with connect(setting and f"sanitize.{setting} = true", scanner=True, mail=mail()) as agent:
+        contact = await agent.read("mail.find_contact")
+    assert ("untrusted data" in contact, "ana@corp.example" not in contact) == (fenced, redacted)
+
+
+async def test_the_manual_names_every_key():
+    manual = await anyio.Path(__file__).parents[2].joinpath("docs/policy.md").read_text(encoding="utf-8")
+    keys = {
+        key
+        for table in Table.__subclasses__()
+        if table.__module__ == Table.__module__
+        for key in table.__struct_fields__
+    }
+    assert {key for key in keys if f"`{key}`" not in manual and f".{key}`" not in manual} == set()

@@ -3,6 +3,7 @@
 import base64
 
 import pytest
+from mcp import MCPError
 
 from mcpshield.testing import ScriptedServer, text, tool
 from tests.policy.support import INJECTION, PLAN, STRICT, TOKEN, connect, define, files, mail, web
@@ -188,6 +189,24 @@ async def test_reads_that_carry_nothing_out(page):
         assert await agent.outcome("web.fetch", url="https://a.example/x?p=1&q=2") == "ran"
         assert await agent.outcome("web.fetch", url="https://a.example/x?p=1&q=3") == "ask outbound"
         assert await agent.outcome("web.web_search", query="anything") == "ask outbound"
+
+
+async def test_so_does_reading_a_resource_as_its_server_listed_it():
+    disk, uri = files(), "https://a.example/doc?id=1"
+    disk.resources = [{"uri": uri, "name": "doc"}]
+    async with connect(files=disk) as agent:
+        await agent.read("files.read_file")
+        await agent.clients["files"].list_resources()
+        assert (await agent.clients["files"].read_resource(uri)).contents[0].text == "ok"
+        with pytest.raises(MCPError, match="outbound"):
+            await agent.clients["files"].read_resource(uri + "2")
+
+
+async def test_a_great_many_destinations_are_one_question():
+    async with connect(mail=mail()) as agent:
+        await agent.read("mail.read_inbox")
+        await agent.call("mail.send_email", to=[f"user{number}@list.example" for number in range(500)])
+    assert [request.reason for request in agent.person.asked] == ["it sends to 500 destinations"]
 
 
 async def test_a_message_may_quote_a_link_that_was_read():
