@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable
-from inspect import isawaitable
+from inspect import isawaitable, isgenerator
 from statistics import median
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -68,6 +68,7 @@ def _timed(hook: Hook, samples: list[float]) -> Hook:
     def run(*arguments: object) -> Any:
         start = perf_counter()
         answer = hook.run(*arguments)
+        answer = list(answer) if isgenerator(answer) else answer  # Else its work would not be timed.
         end = perf_counter()
         if isawaitable(answer):
             return finish(answer, start)

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import json
 import re
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 
 import mcpshield
 from mcpshield import Shield, hookspecs
-from mcpshield.testing import connect, memory_shield, text_of
+from mcpshield.testing import ScriptedServer, connect, memory_shield, text, text_of, tool
 from tests.ecosystem.pages import ROOT, examples, run
 
 TUTORIAL = examples("plugins.md")
@@ -42,13 +43,34 @@ def test_the_policies_load():
 
 def test_the_tutorials_tests_pass(tmp_path):
     (tmp_path / "pyproject.toml").write_text(TUTORIAL["plugins/budget/pyproject.toml"])
-    tests = {
-        title: source for title, source in TUTORIAL.items() if not title.startswith(("plugins/", "first"))
-    }
-    for title, source in tests.items():
-        (tmp_path / title).write_text(source)
+    (tmp_path / "test_cap.py").write_text(TUTORIAL["test_cap.py"])
     done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True)
     assert " 2 passed in " in done.stdout, done.stdout
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_the_cache_answers_until_a_write_and_never_for_a_changed_tool(mode):
+    cache = (await run(TUTORIAL["cache"], {}))["Cache"](["test.get_note"])
+    server = ScriptedServer([tool("get_note"), tool("add_note")])
+    async with connect(memory_shield(plugins=[cache]), server, mode=mode) as client:
+        for name in ("get_note", "get_note", "add_note", "get_note", "get_note"):
+            assert text_of(await client.call_tool(name, {})) == "ok"
+        server.tools[0] = tool("get_note", "Does another job.")
+        assert (await client.call_tool("get_note", {})).is_error
+    assert [name for name, _ in server.calls] == ["get_note", "add_note", "get_note"]
+
+
+@pytest.mark.asyncio
+async def test_the_redactor_cuts_addresses_and_nothing_else():
+    redactor = (await run(TUTORIAL["redactor"], {}))["Redactor"]()
+    note = {"to": "Bob\nbob@example.com"}
+    results = {"get_note": text(json.dumps(note)) | {"structuredContent": note}}
+    server = ScriptedServer([tool("get_note", "Questions go to help@example.com.")], results=results)
+    async with connect(memory_shield(plugins=[redactor]), server) as client:
+        result = await client.call_tool("get_note", {})
+    assert result.structured_content == {"to": "Bob\n[mcpshield: redacted personal-email]"}
+    assert json.loads(text_of(result)) == result.structured_content
 
 
 @pytest.mark.asyncio

@@ -44,6 +44,17 @@ async def test_timing_covers_the_plugins_own_hooks_and_their_waits(monkeypatch):
     assert await time_plugin(timed, calls=5) == {"check_call": (5, 1e6, 1e6), "check_result": (5, 12e6, 12e6)}
 
 
+async def test_timing_covers_the_work_of_a_generator(monkeypatch):
+    clock = count()
+    monkeypatch.setattr(timing, "perf_counter", lambda: next(clock))
+
+    def find_in_text():
+        next(clock)
+        yield from ()
+
+    assert (await time_plugin(plugin(find_in_text=find_in_text), calls=1))["find_in_text"].median == 2e6
+
+
 async def test_timing_refuses_calls_that_were_stopped():
     with pytest.raises(ShieldError, match="did not pass"):
         await time_plugin(plugin(check_call=lambda: deny("no")))

@@ -11,6 +11,7 @@ from mcpshield.errors import StoreError
 FORMAT = 1
 _CREATION_LOCK = int.from_bytes(b"mcpshld")
 # Scopes and keys may hold NUL, which `text` cannot, and may be longer than an index entry.
+# With no primary key, a table that is published for replication needs a replica identity.
 _SCHEMA = f"""
     CREATE TABLE mcpshield_records (
         space text NOT NULL, scope bytea NOT NULL, key bytea NOT NULL, value text NOT NULL, expires float8);
