@@ -37,14 +37,6 @@ def in_terminal() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty()
 
 
-def confirm(question: str, what: str) -> None:
-    """Go on only if a person says so."""
-    if not in_terminal():
-        raise UsageError(f"{what} needs a terminal or --yes")
-    if not typer.confirm(question):
-        raise typer.Exit(1)
-
-
 def say(line: str = "") -> None:
     from mcpshield.detect.unicode import visible
 

@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
-from mcpshield.cli._desk import Ids, confirm, existing_store, in_terminal, settle, show_all
+from mcpshield.cli._desk import Ids, existing_store, in_terminal, settle, show_all
 from mcpshield.cli._options import PolicyOption, StoreOption
+from mcpshield.errors import UsageError
 
 
 class Scope(StrEnum):
@@ -30,8 +31,11 @@ def approve(
     from mcpshield.operations.review import find
 
     opened = existing_store(store)
-    if not yes and all(request.approvable for request in find(opened, ids)):
-        if in_terminal():
-            show_all(find(opened, ids))
-        confirm("Approve?", "approving")
+    requests = find(opened, ids)
+    if not yes and all(request.approvable for request in requests):
+        if not in_terminal():
+            raise UsageError("approving needs a terminal or --yes")
+        show_all(requests)
+        if not typer.confirm("Approve?"):
+            raise typer.Exit(1)
     settle(opened, ids, scope.value, policy)

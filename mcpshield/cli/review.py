@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from mcpshield.store.protocol import Store
     from mcpshield.store.records import Request
 
+_OTHERS = "[r] reject, [e] explain, [S] skip, [q] quit"
+
 
 def review(
     server: Annotated[str | None, typer.Option(help="Only this server's requests.")] = None,
@@ -63,15 +65,10 @@ def _go_through(store: Store, requests: list[Request], policy: Path | None) -> N
         first = group[0]
         show(group, sys.stdout)
         verb = "Release" if first.kind == "passage" or first.rule == "quarantine" else "Approve"
-        question = (
-            f"{verb} {subject(group)}? {choices(first)}," if first.approvable else "It cannot be approved."
-        )
+        question = f"{verb} {subject(group)}?" if first.approvable else "This cannot be approved."
+        keys = f"{choices(first)}, {_OTHERS}" if first.approvable else _OTHERS
         while True:
-            answer = typer.prompt(
-                f"{number}/{len(groups)} {question} [r] reject, [e] explain, [S] skip, [q] quit",
-                default="s",
-                show_default=False,
-            )
+            answer = typer.prompt(f"{number}/{len(groups)} {question}\n{keys}", "s", show_default=False)
             scope, answer = scope_of(answer) if first.approvable else None, answer.strip().lower()
             if answer in ("e", "explain"):
                 say_explanation(explain(store, first.id))

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from mcpshield.cli._desk import confirm, existing_store, say, say_json, say_table, show_all
+from mcpshield.cli._desk import existing_store, say, say_json, say_table, show_all
 from mcpshield.cli._options import JsonOption, PolicyOption, StoreOption
+from mcpshield.cli._starting import YesOption, insist
 
 app = typer.Typer()
 Name = Annotated[str, typer.Argument(help="The name that the server was wrapped under.")]
 Config = Annotated[Path | None, typer.Option(help="A client config that says how to reach the server.")]
 Reason = Annotated[str, typer.Option(help="Why, for the audit trail.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Agree to starting the command shown.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -50,7 +50,7 @@ def list_(json: JsonOption = False, policy: PolicyOption = None, store: StoreOpt
 def probe(
     name: Name,
     config: Config = None,
-    yes: Yes = False,
+    yes: YesOption = False,
     json: JsonOption = False,
     policy: PolicyOption = None,
     store: StoreOption = None,
@@ -69,7 +69,7 @@ def probe(
 def rescan(
     name: Name,
     config: Config = None,
-    yes: Yes = False,
+    yes: YesOption = False,
     json: JsonOption = False,
     policy: PolicyOption = None,
     store: StoreOption = None,
@@ -84,7 +84,13 @@ def rescan(
 
 
 @app.command()
-def disable(name: Name, reason: Reason = "", policy: PolicyOption = None, store: StoreOption = None) -> None:
+def disable(
+    name: Name,
+    reason: Reason = "",
+    force: Annotated[bool, typer.Option("--force", help="Even if no agent has used that name yet.")] = False,
+    policy: PolicyOption = None,
+    store: StoreOption = None,
+) -> None:
     """Cut a server off, in running agents too, within a second.
 
     Example: mcpshield servers disable github --reason "INC-204"
@@ -92,7 +98,9 @@ def disable(name: Name, reason: Reason = "", policy: PolicyOption = None, store:
     from mcpshield.operations.servers import disable
     from mcpshield.policy_file import load_policy
 
-    disable(existing_store(store), name, reason=reason, known=load_policy(policy).servers)
+    disable(
+        existing_store(store), name, reason=reason, known=[name] if force else load_policy(policy).servers
+    )
     say(f"{name} is disabled.")
 
 
@@ -121,17 +129,13 @@ def _inspect(
     import msgspec
 
     from mcpshield import Shield
-    from mcpshield.detect.unicode import visible
     from mcpshield.operations import inspection
     from mcpshield.operations.review import public
 
     logging.getLogger("mcpshield").setLevel(logging.ERROR)  # The report says all that the warnings would.
     shield = Shield(policy, store=existing_store(store))
     if (source := inspection.locate(shield.policy, name, config)) is not None:
-        target = visible(inspection.binding(source, shield.store).shown)
-        typer.echo(f"{'Starts' if source.command else 'Opens'}: {target}", err=True)
-        if source.command and not yes:
-            confirm("Go on?", "starting a server")
+        insist([source], yes=yes)
     report = anyio.run(getattr(inspection, job), shield, name, source)
     if json:
         say_json({**msgspec.structs.asdict(report), "held": [public(request) for request in report.held]})

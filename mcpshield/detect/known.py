@@ -5,17 +5,18 @@ from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from mcpshield.detect import signals, trees
+from mcpshield.detect import trees
+from mcpshield.detect.matcher import Matcher
 
 RULE = "secret-given"
 MARKER = f"[mcpshield: redacted {RULE}]"
 # The key, in a server's state, of a function that is told which stored secrets the server is given.
 REMEMBER = "remember secrets"
 
-_ANCHOR = 16
+_LEAST_ANCHOR, _ANCHOR = 3, 16
 _PLAIN = re.compile(r"[A-Za-z0-9]+")
 # What JSON (however deeply nested), `repr`, a URL or HTML may make of one character.
-_ESCAPED = r"(?:\\{1,8}u[0-9a-fA-F]{4}){1,2}|(?:\\{1,8}x[0-9a-fA-F]{2}){1,4}|&#?\w{1,8};"
+_ESCAPED = r"(?:\\{1,8}u[0-9a-fA-F]{4}){1,2}|\\{1,8}(?:x[0-9a-f]{2}|U[0-9a-f]{8})|&#?\w{1,8};"
 _CONTROLS = {"\n": "n", "\r": "r", "\t": "t"}
 _LINE_BREAK = r"(?:\r?\n|(?:\\{1,8}[rn]){1,2})?"
 _ALPHABETS = {"+": r"(?:[+-]|%2[bB])", "/": r"(?:\\?/|_|%2[fF])"}
@@ -30,9 +31,9 @@ class KnownSecrets:
         forms = [form for value in sorted(self.values, key=len, reverse=True) for form in _forms(value)]
         self._pattern = re.compile("|".join(pattern for pattern, _ in forms))
         anchors = {anchor for _, some in forms for anchor in some}
-        self._anchors = (
-            signals.Matcher([each.encode() for each in anchors]) if all(anchors) and forms else None
-        )
+        # A shorter one would be met all the time.
+        telling = forms and min(map(len, anchors)) >= _LEAST_ANCHOR
+        self._anchors = Matcher([anchor.encode() for anchor in anchors]) if telling else None
 
     def __bool__(self) -> bool:
         return bool(self.values)
@@ -64,9 +65,13 @@ def _forms(value: str) -> Iterator[tuple[str, list[str]]]:
         yield f"(?i:{digits})", [f"(?i){digits[: 2 * _ANCHOR]}"]
     for shift in range(3):
         # Only these characters depend on the secret alone, whatever is encoded before and after it.
-        run = b64encode(bytes(shift) + data).decode()[(shift * 8 + 5) // 6 : (shift + len(data)) * 8 // 6]
+        start = (shift * 8 + 5) // 6
+        run = b64encode(bytes(shift) + data).decode()[start : (shift + len(data)) * 8 // 6]
         half = min(len(run) // 2, _ANCHOR)  # A line break can fall in one half at most.
-        pattern = _LINE_BREAK.join(_ALPHABETS.get(letter, letter) for letter in run)
+        pattern = "".join(
+            _LINE_BREAK * (at > start and at % 4 == 0) + _ALPHABETS.get(letter, letter)
+            for at, letter in enumerate(run, start)
+        )
         yield pattern, [_longest_word(run[:half]), _longest_word(run[half : 2 * half])]
 
 

@@ -48,7 +48,9 @@ class Scrubbing:
     def _refuse(self, call: Call) -> None:
         # An error, since a verdict would let the trail keep the arguments.
         if self._stored.scrub(call.arguments) is not call.arguments:
-            raise CheckError(RULE, "its arguments hold a stored secret")
+            error = CheckError(RULE, "its arguments hold a stored secret")
+            error.name = self._stored.scrub(call.name)  # A read is named by its URI.
+            raise error
 
     @hookimpl(trylast=True)
     def check_result(self, call: Call, result: Json) -> Outcome:

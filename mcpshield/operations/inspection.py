@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import anyio
 import msgspec
@@ -24,6 +24,7 @@ from mcpshield.store.opening import open_store
 from mcpshield.store.protocol import Store
 from mcpshield.store.records import Binding, Request
 from mcpshield.suggest import nearest
+from mcpshield.verdicts import Json
 from mcpshield.wire.methods import LISTED
 from mcpshield.wire.supplies import REFERENCE
 
@@ -50,7 +51,7 @@ class Report(msgspec.Struct, frozen=True):
 def locate(policy: Policy, name: str, config: PathLike | None = None) -> ConfiguredServer | None:
     """How to reach a server: as a client's config says, or else as the policy does, if it does."""
     if config is not None:
-        servers = read_config(config)
+        servers = [server.unwrapped() for server in read_config(config)]
         if found := next((server for server in servers if server.name == name), None):
             return found
         raise UsageError(f"{config} has no server called {name!r}{nearest(name, [s.name for s in servers])}")
@@ -67,7 +68,11 @@ def binding(source: ConfiguredServer, store: Store) -> Binding:
     from mcpshield.operations.live import target_of
     from mcpshield.wire.targets import binding_of
 
-    return binding_of(target_of(source.filled()), Ledger(store))
+    source = source.filled()
+    if source.bound is not None:
+        names, with_cwd = source.bound
+        source = replace(source, env=dict.fromkeys(names, ""), cwd=source.cwd if with_cwd else None)
+    return binding_of(target_of(source), Ledger(store))
 
 
 async def probe(
@@ -102,68 +107,72 @@ async def rescan(
     return await _noted(shield.store, report, "rescanned", by)
 
 
-class _Taken(dict[Kind, list[Definition]]):
-    """Definitions that stand in for a connection."""
+class _Taken:
+    """Definitions that stand in for a connection. What is held is queued only if `keep` is set."""
+
+    def __init__(self, server: Server, keep: bool) -> None:
+        from mcpshield.wire.review import Review
+
+        self.listed: dict[Kind, list[Definition]] = {}
+        self.held: dict[tuple[Kind, str], Request] = {}
+        self._server = server
+        self._review = Review(server, cast(Any, None)) if keep else None  # It needs a link only to ask.
+
+    def add(self, kind: Any, name: object, wire: Json, digest: str) -> None:
+        definition = Definition(self._server, kind, name if isinstance(name, str) else "", wire, digest)
+        self.listed.setdefault(kind, []).append(definition)
 
     async def peek(self, kind: Kind) -> Sequence[Definition]:
-        return self.get(kind, [])
+        return self.listed.get(kind, [])
 
-    relist = peek
+    async def relist(self, kind: Kind) -> Sequence[Definition]:
+        server, definitions = self._server, await self.peek(kind)
+        if self._review is not None:
+            await self._review.judge(kind, definitions)
+        objections = await server.core.chain.check_listing(server, kind, definitions)
+        for each in (each for each in definitions if each.name in objections):
+            if left := approvals.unsettled(server, approvals.identity_of(each), objections[each.name]):
+                self.held[kind, each.name] = approvals.definition_request(each, left)
+        return [each for each in definitions if (kind, each.name) not in self.held]
 
 
 async def _inspect(
     core: Core, vault: Store, name: str, source: ConfiguredServer | None, *, keep: bool
 ) -> Report:
-    from mcpshield.operations import live
-    from mcpshield.wire.review import Review
+    from mcpshield.operations.live import take
 
-    server = Server(core, name, await anyio.to_thread.run_sync(binding, source, vault) if source else None)
-    taken = server.listings = _Taken()
+    bound = await anyio.to_thread.run_sync(binding, source, vault) if source else None
+    server = Server(core, name, bound)
     await core.keeper.run()
-    server.binding = server.binding or server.view.standing.binding
-    about = server.binding.digest if server.binding else ""
-    if left := approvals.unsettled(server, about, await core.chain.check_server(server)):
+    objections = await core.chain.check_server(server)
+    if bound and (left := approvals.unsettled(server, bound.digest, objections)):
         reason = approvals.request_for(server, "server", name, left).reason
         raise ServerHeldError(f"Server {name!r} was not started: {reason}.")
 
-    pinned, withheld = server.baseline("tool").pins, list[str]()
+    taken = server.listings = _Taken(server, keep)
+    pinned, policy, withheld = server.baseline("tool").pins, core.policy, list[str]()
     if source is not None:
-        policy = core.policy
         if server.view.standing.disabled:
             source, policy, withheld = _without_secrets(source, policy)
-        for kind, wires in (await live.take(source, policy, vault)).items():
-            key = LISTED[kind].key if kind in LISTED else None
-            taken[kind] = [
-                Definition(server, kind, _text(wire.get(key)) if key else kind, wire, fingerprint(wire))
-                for wire in wires
-            ]
-    elif not pinned:
-        raise UsageError(f"nothing is pinned for {name!r}; to scan it live, give --config or --policy")
+        for kind, wires in (await take(source, policy, vault)).items():
+            taken.listed[kind] = []
+            for wire in wires:
+                taken.add(
+                    kind, wire.get(LISTED[kind].key) if kind in LISTED else kind, wire, fingerprint(wire)
+                )
+    elif pinned:
+        for *_, pin in pinned.values():
+            taken.add(pin.kind, pin.name, pin.definition, pin.fingerprint)
     else:
-        kind_of: Any
-        for (kind_of, called), (*_, pin) in pinned.items():
-            taken.setdefault(kind_of, []).append(
-                Definition(server, kind_of, called, pin.definition, pin.fingerprint)
-            )
+        raise UsageError(f"nothing is pinned for {name!r}; to scan it live, give --config or --policy")
 
-    held, review = [], Review(server, None)  # type: ignore[arg-type]  # A link is only for asking an approver.
-    for kind, definitions in taken.items():
-        objections = await core.chain.check_listing(server, kind, definitions)
-        for each in definitions:
-            if left := approvals.unsettled(
-                server, approvals.identity_of(each), objections.get(each.name, ())
-            ):
-                held.append(approvals.definition_request(each, left))
-        if keep:
-            await review.judge(kind, definitions)
+    core.note_tools(name, {tool.name: tool for tool in await taken.peek("tool")})
+    for kind in taken.listed:
+        await taken.relist(kind)
     await core.keeper.run()
-    offered = {(kind, each.name) for kind, definitions in taken.items() for each in definitions}
+    offered = {(kind, each.name) for kind, definitions in taken.listed.items() for each in definitions}
     absent = [shown(key[1], 200) for key in pinned if key not in offered and key[0] != "content"]
-    return Report(name, source is not None, len(offered), held, absent, withheld)
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else ""
+    return Report(name, source is not None, len(offered), list(taken.held.values()), absent, withheld)
 
 
 def _without_secrets(source: ConfiguredServer, policy: Policy) -> tuple[ConfiguredServer, Policy, list[str]]:
@@ -182,7 +191,7 @@ def _without_secrets(source: ConfiguredServer, policy: Policy) -> tuple[Configur
 def _copy(store: Store, server: str) -> Store:
     """A store in memory with all that verdicts on one server depend on."""
     copy = open_store("memory")
-    owned = [(space, server) for space in ("pin", "sealed", "grant")]
+    owned = [(space, server) for space in ("pin", "sealed", "grant", "skill")]
     with store.transaction() as source, copy.transaction(write=True) as tx:
         for space, scope in [("meta", ""), ("standing", ""), ("revision", "pins"), *owned]:
             tx.put(space, scope, {key: value for _, key, value in source.items(space, scope)})

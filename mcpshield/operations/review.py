@@ -86,7 +86,9 @@ def decide(
     decided: dict[str, Request] = {}
     # What is blocked goes first, so that its refusal comes before anything has been approved.
     for request in sorted(requests, key=lambda each: (each not in blocked, each.rule != queue.QUARANTINE)):
-        if request.id not in decided:
+        if scope and request.status == "approved" and request.kind != "call":
+            decided[request.id] = request  # The answer to one like it may have covered it.
+        elif request.id not in decided:
             group = queue.decide(store, request.id, scope, limits or Limits())
             group = [replace(each, status="approved" if scope else "rejected") for each in group]
             note(store, *(_decision(each, scope) for each in group), by=by)

@@ -80,7 +80,8 @@ def _switch(
     # A slip of the finger must not pass for a server switched off. Some leave nothing but events.
     names = {summary.name for summary in list_servers(store, known=known)}
     if name not in names and not any(each.event.server == name for each in query(store, Filter(server=name))):
-        raise UsageError(f"no server called {name!r} has used this store{nearest(name, names)}")
+        remedy = ". To disable it in advance, use --force" if disabled else ""
+        raise UsageError(f"no server called {name!r} has used this store{nearest(name, names)}{remedy}")
     Ledger(store).amend(name, lambda standing: replace(standing, disabled=disabled))
     note(
         store,

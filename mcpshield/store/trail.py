@@ -85,15 +85,21 @@ def read(store: Store, after: int = 0, *, holding: Sequence[str] = ()) -> Iterat
     while True:
         with store.transaction() as tx:
             page = tx.entries(after, _PAGE)
-        for after, entry in page:
-            try:
-                if all(word in entry for word in holding):
-                    digest, _, body = entry.partition(" ")
-                    yield Entry(after, digest, load(body, Event))
-            except (StoreError, TypeError):  # The entries around it are evidence too.
-                yield Entry(after, "", Event("corrupt", "", reason="see `mcpshield log --verify`", time=0))
+        rows = page
+        for word in holding:
+            rows = [row for row in rows if word in str(row[1])]
+        yield from (_entry(number, str(text)) for number, text in rows)
         if len(page) < _PAGE:
             return
+        after = page[-1][0]
+
+
+def _entry(number: int, text: str) -> Entry:
+    digest, _, body = text.partition(" ")
+    try:
+        return Entry(number, digest, load(body, Event))
+    except StoreError:  # The entries around it are evidence too.
+        return Entry(number, "", Event("corrupt", "", reason="see `mcpshield log --verify`", time=0))
 
 
 def verify(store: Store, anchor: Link | None = None) -> Verification:
@@ -104,7 +110,7 @@ def verify(store: Store, anchor: Link | None = None) -> Verification:
         with store.transaction() as tx:
             floor, head = link(tx, "floor"), link(tx, "head")
             last = floor if floor.number > last.number else last
-            page = tx.entries(last.number, _PAGE)
+            page, first = tx.entries(last.number, _PAGE), tx.entries(-(2**63), 1)
         met = last if anchor and anchor.number == last.number else met
         for number, entry in page:
             digest, _, body = str(entry).partition(" ")
@@ -117,6 +123,8 @@ def verify(store: Store, anchor: Link | None = None) -> Verification:
         del problems[_MOST_PROBLEMS:]
         if len(page) < _PAGE:
             break
+    if first and first[0][0] <= floor.number:
+        problems.append(f"entry {first[0][0]} stands before the start of the chain")
     if last.number < head.number:
         problems.append(_missing(last.number + 1, head.number))
     elif last != head:
