@@ -25,7 +25,7 @@ class Peer:
     """A running adapter. It times itself, so the pipe is not counted."""
 
     def __init__(self, name: str) -> None:
-        python = sys.executable if name == "mcpshield" else _install(*PEERS[name])
+        python = sys.executable if name == "mcpshield" else install(*PEERS[name])
         command = [python, "-P", str(Path(__file__).with_name("adapters.py")), name]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
@@ -39,7 +39,7 @@ class Peer:
         self._process.communicate()
 
 
-def _install(environment: str, *requirements: str) -> str:
+def install(environment: str, *requirements: str) -> str:
     python = HOME / environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", HOME / environment], check=True)
