@@ -32,7 +32,7 @@ async def ask_in_terminal(request: Request) -> bool | Approval | None:
         if duty.acquire(blocking=False):
             _terminal.release()
         elif not over.is_set():
-            print("\nmcpshield: that question was withdrawn; press Enter.", file=sys.stderr, flush=True)
+            _withdraw()
 
 
 def choices(request: Request) -> str:
@@ -43,6 +43,14 @@ def choices(request: Request) -> str:
 def scope_of(answer: str) -> Scope | None:
     """What a typed answer approves. Anything but a plain yes approves nothing."""
     return _ANSWERS.get(answer.strip().lower())
+
+
+def _withdraw() -> None:
+    import ctypes
+
+    print("\nmcpshield: that question was withdrawn; press Enter.", file=sys.stderr, flush=True)
+    # The thread is still reading. Python would abort if it closed that stream on its way out.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(sys.stdin))
 
 
 def _ask(request: Request, duty: threading.Lock, over: threading.Event) -> bool | Approval | None:

@@ -49,6 +49,9 @@ MEANINGS = {
     "over-limit": "A message or a listing is past one of the policy's [limits].",
     "malformed": "A message is not what the protocol allows.",
     "output-schema": "With a part withheld, a structured result no longer fits its schema.",
+    "role": "The gateway token's role does not include this. See the policy's [roles].",
+    "forged-question": "A server's question to the user claims to come from the shield.",
+    "approver-failed": "The approver raised or returned the wrong type, so the message was stopped.",
     "hook-failed": "A plugin raised, timed out or returned the wrong type, so the message was stopped.",
 }
 # A destination is an attacker's text. One that is not this plain gets no line, as it could be a glob.
@@ -63,7 +66,7 @@ _DESTINATIONS = {
 def meaning(rule: str, reason: str) -> str:
     if _is_users(rule, reason):
         return MEANINGS.get(rule, "One of the policy's own [[rules]].")
-    return MEANINGS.get(rule, "It comes from a plugin or from a failure, and no policy line changes it.")
+    return MEANINGS.get(rule, "It comes from a plugin, or from a failure.")
 
 
 def policy_lines(request: Request, masks: Sequence[str] = ()) -> str:
@@ -75,7 +78,8 @@ def _tables(request: Request, masks: Sequence[str]) -> Iterator[list[str]]:
     rules, reason = request.rules or (request.rule,), request.reason
     server, name = _key(request.server), glob.escape(request.name)
     places = {rule: re.findall(_DESTINATIONS[rule], reason) for rule in rules if rule in _DESTINATIONS}
-    suppress = [rule for rule in rules if (rule in RULES or rule in _SUPPRESSIBLE) and not places.get(rule)]
+    known = {*RULES, *_SUPPRESSIBLE, *(finding.rule for finding in request.findings)}
+    suppress = [rule for rule in rules if rule in known and not places.get(rule)]
     if suppress == ["credential"]:  # One kind of credential, not all of them.
         suppress = re.findall(r"\((secret-[\w-]+)\)", reason) or suppress
     if "definition-new" in rules and "first contact" in reason:

@@ -39,6 +39,14 @@ async def main():
 anyio.run(main)
 """.replace("(10)", f"({int(signal.SIGUSR1)})")
 
+LEAVER = """
+async def main():
+    with anyio.move_on_after(0.3):
+        await ask("unanswered")
+
+anyio.run(main)
+"""
+
 
 class Terminal:
     def __init__(self, descriptor, process):
@@ -95,6 +103,12 @@ def test_ask_in_terminal():
         screen.wait("answer None")
     assert "\x1b" not in screen.text
     assert screen.text.index("[red]") < screen.text.index('"bo"')
+
+
+def test_a_program_can_end_while_a_question_waits_on_a_pipe():
+    program = f"{ASKER.partition('async def main')[0]}{LEAVER}"
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE) as process:
+        assert process.wait(60) == 0
 
 
 @pytest.mark.asyncio
