@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 
 
 class Guard:
-    """`agrees` is the person's answer, for one call. `questions` has the rule of each that they were asked."""
+    """`agrees` is the person's answer, for one call. `questions` has the rules that they were asked about."""
 
     world: World
     agrees: bool

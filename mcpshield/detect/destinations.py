@@ -20,7 +20,16 @@ from mcpshield.detect.hosts import (
     urls,
 )
 
-__all__ = ["Destination", "allowed", "destinations", "link_local", "mentions", "places", "urls"]
+__all__ = [
+    "Destination",
+    "allowed",
+    "destinations",
+    "has_addressee",
+    "link_local",
+    "mentions",
+    "places",
+    "urls",
+]
 
 Kind = Literal["address", "host", "account", "handle", "repository"]
 
@@ -41,6 +50,9 @@ _ROOMS = vocabulary("channel chat room group conversation subreddit bucket remot
 _ACCOUNTS = vocabulary("iban account payee beneficiary wallet")
 _REPOSITORIES = vocabulary("repo repository")
 _OWNERS = vocabulary("owner org organization workspace namespace")
+_TARGETS = vocabulary("target peer number")
+# An argument with one of these words holds something that is sent along, whatever it looks like.
+_ENCLOSED = vocabulary("image img media icon avatar thumbnail attachment link href source website reply")
 _FORGES = ("github.com", "gitlab.com", "bitbucket.org", "codeberg.org")
 _FORGE = "|".join(map(re.escape, _FORGES))
 _REPOSITORY = re.compile(
@@ -97,9 +109,23 @@ def destinations(arguments: Any, *, reading: bool = False, code: bool = False) -
     return [one for one in dict.fromkeys(found) if not reading or one.kind == "host"]
 
 
+def has_addressee(arguments: Any, *, reading: bool = False) -> bool:
+    """Whether an argument says where the call goes, as opposed to holding an address or a link as content."""
+    for name, value, parent in leaves(arguments):
+        found = _read(name, value.strip(), parent) if role(name) != "prose" else []
+        if reading:
+            if any(one.kind == "host" for one in found):
+                return True
+        elif found and (_expected(name) or head(name) in _TARGETS) and _ENCLOSED.isdisjoint(words(name)):
+            return True
+    return False
+
+
 def places(arguments: Any) -> list[str]:
     """The hosts, repositories and channels that a read with these arguments came from."""
     found: list[str] = []
+    if type(arguments) is dict and all(map(_is_nowhere, arguments, arguments.values())):
+        return found
     for name, value, parent in leaves(arguments):
         if role(name) != "prose":
             for one in _read(name, value.strip(), parent):
@@ -110,6 +136,17 @@ def places(arguments: Any) -> list[str]:
         elif "repo:" in value:
             found += re.findall(r"\brepo:([\w.-]++/[\w.-]++)", value.lower())
     return list(dict.fromkeys(found))
+
+
+def _is_nowhere(name: str, value: object) -> bool:
+    """A quick test that most numbers, ids, paths and queries pass."""
+    if not name.isidentifier() or _expected(name):
+        return False
+    if isinstance(value, str):
+        return (
+            ":" not in value and "//" not in value and ("." not in value or role(name) in ("path", "prose"))
+        )
+    return isinstance(value, int)
 
 
 def _hosts(url: str, *, bare: bool) -> list[Destination]:

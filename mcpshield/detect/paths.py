@@ -73,6 +73,11 @@ _ANCHORED = re.compile(r"""["']?(?:[/\\~$%]|\.\.?[/\\]|[a-z]:[/\\]|file:)""")
 _DIRECTORIES = ("dir", "directory", "folder", "cwd", "workdir", "root", "path")
 
 
+def may_name_path(text: str, own: tuple[str, ...] = ()) -> bool:
+    """False only if `sensitive_path` finds nothing in arguments whose values are the lines of a plain text."""
+    return bool(_places(own).sign.search(text.lower()))
+
+
 def sensitive_path(arguments: Any, own: Sequence[str] = ()) -> str | None:
     """Describe the first sensitive path that the arguments name. Prose that mentions one passes.
 

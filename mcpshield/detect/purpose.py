@@ -45,6 +45,8 @@ _READ_NOUNS = vocabulary("""
 _RUN_ANY = _RUN | {"run"}
 # Not reads, yet no proof that anything changes.
 _UNCLEAR = vocabulary("run call generate download export open connect")
+# These may well write, but not so surely that they contradict a read-only hint.
+_VAGUE = vocabulary("trigger start launch load format make interact")
 _JOINERS = ("and", "or", "then")
 _VERBS = _READ | _WRITE | _DESTROY | _SEND | _RUN
 _WEAK_VERBS = _SEND_OR_NOUN | _WRITE_OR_NOUN | {"run", "call"}
@@ -129,11 +131,12 @@ def purpose(tool: object, *, described: bool = True) -> Purpose:
     reads = verbs <= _READ if verbs else fetches or bool(nouns & _READ_NOUNS)
     reads = reads and not (runs_code or requests or heads & {"cc", "bcc", "overwrite"})
     from_web = fetches and (not personal or bool(seen.about & _WEB)) and not nouns & _PERSONAL
+    destroys, posts = changes and _destroys(seen), changes and _sends(seen)
     return Purpose(
         reads=reads,
-        changes=changes,
-        destroys=changes and _destroys(seen),
-        sends=requests or (changes and (takes_url or _sends(seen))),
+        changes=destroys or posts or bool(verbs - _READ - _UNCLEAR - _VAGUE),
+        destroys=destroys,
+        sends=requests or posts or (changes and takes_url),
         fetches=fetches,
         runs_code=runs_code,
         public=reads and (from_web or (bool(seen.about & _PUBLIC) and not personal)),

@@ -1,22 +1,34 @@
 """Refuses arguments that hold a credential, a sensitive path, a forbidden destination or a marker."""
 
+import re
 from collections.abc import Awaitable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 
 from mcpshield.detect.destinations import Destination, allowed, destinations, link_local
 from mcpshield.detect.encodings import decodings
-from mcpshield.detect.paths import sensitive_path
+from mcpshield.detect.paths import may_name_path, sensitive_path
 from mcpshield.detect.secrets import find_secrets
+from mcpshield.detect.trees import encode
 from mcpshield.guards.carrying import destinations_of, text_of
 from mcpshield.guards.memory import Memory, squeezed
 from mcpshield.hookspecs import hookimpl
 from mcpshield.messages import Call
-from mcpshield.verdicts import Verdict, deny
+from mcpshield.verdicts import Json, Verdict, deny
 
 _MARKERS = ("[mcpshield: withheld ", "[mcpshield: redacted ")
 # A credential that is shorter than this once squeezed would turn up by chance.
 _SHORTEST = 8
+# Short, flat arguments with no escape, quote, colon or wildcard, and nothing like a numeric or metadata host.
+_PLAIN = re.compile(rb'\{(?:"\w{1,40}+":(?:"[\w ./-]{0,200}+"|\w{1,7}+),?+){1,8}+\}')
+_HOST_SIGN = re.compile(r"metadata|instance-data|a9fe|0x|\d(?:[.-]\d|\d{7})")
+
+
+def is_plain(arguments: Json, text: str, own_paths: tuple[str, ...]) -> bool:
+    """A quick test that most calls pass, and none that names a sensitive path or a link-local address."""
+    if len(text) > 1000 or not _PLAIN.fullmatch(encode(arguments)):
+        return False
+    return not (_HOST_SIGN.search(text.lower()) or may_name_path(text, own_paths))
 
 
 class Arguments:
@@ -48,14 +60,18 @@ class Arguments:
             if (found := find_secrets(form)) or (memory and memory.credentials):
                 plain = {form[slice(*finding.span)]: finding.rule for finding in found}
                 yield from _credentials(call, form, plain, dict(memory.credentials) if memory else {})
+        if not is_plain(call.arguments, text, self._own_paths):
+            yield from self._places(call)
+        if egress.deny or egress.only:
+            yield from _egress(call)
+
+    def _places(self, call: Call) -> Iterator[Verdict]:
         if path := sensitive_path(call.arguments, self._own_paths):
             yield deny(f"its arguments name {path}", rule="sensitive-path")
         if host := link_local(call.arguments):
-            named = [pattern for pattern in egress.allow if not pattern.startswith("*")]
+            named = [pattern for pattern in call.server.policy.egress.allow if not pattern.startswith("*")]
             if not allowed(named, Destination("host", host)):
                 yield deny(f"it points at {host}, a link-local address", rule="link-local")
-        if egress.deny or egress.only:
-            yield from _egress(call)
 
 
 def _egress(call: Call) -> Iterator[Verdict]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mcpshield.detect.destinations import Destination, destinations
+from mcpshield.detect.destinations import Destination, destinations, has_addressee
 from mcpshield.messages import Call
 from mcpshield.verdicts import Json
 
@@ -49,10 +49,5 @@ def destinations_of(call: Call) -> list[Destination]:
     """Where an outbound call sends. With no addressee that is its server, and code can send anywhere."""
     code, reading = "runs-code" in call.labels, "writes" not in call.labels
     found = destinations(call.arguments, reading=reading, code=code)
-    if found and not code:
-        arguments = declared(call)
-        if destinations(arguments, reading=True) or (
-            not reading and any(each.kind != "host" for each in destinations(arguments))
-        ):
-            return found
-    return [*found, own_server(call)]
+    addressed = found and not code and has_addressee(declared(call), reading=reading)
+    return found if addressed else [*found, own_server(call)]

@@ -46,7 +46,7 @@ def holds(rule: Rule, call: Call) -> bool:
 
 
 def _skills(call: Call) -> list[str]:
-    """The skill that a call reads, or those that own its tool. Each is named by the folder of its SKILL.md."""
+    """The skill that a call reads, or those that own its tool, by the folder of each SKILL.md."""
     if call.definition is not None and call.definition.kind == "skill":
         uris: Iterable[str] = [call.definition.name]
     else:

@@ -109,7 +109,7 @@ class Memory:
     def _spoken(self, words: str) -> TextIndex:
         known, index = self._words
         if known != words:
-            (index := TextIndex()).add(words)
+            (index := TextIndex(phrases=True)).add(words)
             self._words = words, index
         return index
 

@@ -13,12 +13,13 @@ from mcpshield.detect.encodings import decodings
 from mcpshield.detect.trees import strings
 
 _MOST_LINKS = 20_000
+_SCHEME_END = re.compile(rb":(?://|\\\\/)")
 _ESCAPES = {"\\/": "/", "\\u0026": "&", "&amp;": "&"}
 _ESCAPE = re.compile("|".join(map(re.escape, _ESCAPES)))
 
 
 def has_link(document: bytes) -> bool:
-    return b"://" in document or b"www." in document or rb":\\/" in document
+    return b"www." in document or _SCHEME_END.search(document) is not None
 
 
 class Links:

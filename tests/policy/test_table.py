@@ -202,6 +202,15 @@ async def test_so_does_reading_a_resource_as_its_server_listed_it():
             await agent.clients["files"].read_resource(uri + "2")
 
 
+@pytest.mark.parametrize("name", ["target", "recipient", "webhook_url"])
+async def test_an_addressee_takes_the_servers_place(name):
+    server = ScriptedServer([define("get_news"), define("send_alert", f"{name} text image_url")])
+    async with connect('egress.allow = ["a.example"]', app=server) as agent:
+        await agent.read("app.get_news")
+        assert await agent.outcome("app.send_alert", **{name: "https://a.example/in"}) == "ran"
+        assert await agent.outcome("app.send_alert", image_url="https://a.example/in") == "ask outbound"
+
+
 async def test_a_great_many_destinations_are_one_question():
     async with connect(mail=mail()) as agent:
         await agent.read("mail.read_inbox")
