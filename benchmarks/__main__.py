@@ -13,7 +13,7 @@ import msgspec
 
 from benchmarks.harness import Options, Row
 
-GROUPS = ("chain", "pinning", "calls", "results", "startup", "middleware")
+GROUPS = ("chain", "pinning", "calls", "results", "startup", "cli", "scan", "middleware")
 
 
 class Run(msgspec.Struct):

@@ -21,7 +21,7 @@ import msgspec
 from benchmarks import inputs, servers
 from benchmarks.calls import caller, warm
 from benchmarks.harness import Options, Row, added, rounds, row
-from benchmarks.peers import _install as install
+from benchmarks.peers import install
 from mcpshield import Policy
 
 ROOT = Path(__file__).parents[1]

@@ -81,7 +81,7 @@ class Core:
             return error
         if not isinstance(error, CheckError):
             error = CheckError("check-failed", f"the check raised {type(error).__name__}", str(error))
-        id, name, reason = secrets.token_hex(6), shown(name, 200), shown(str(error))
+        id, name, reason = secrets.token_hex(6), shown(error.name or name, 200), shown(str(error))
         verb = "Stopped" if self.enforcing else "Would stop"
         logger.warning("%s %s on %s (%s, request %s): %s", verb, name, server, error.rule, id, reason)
         try:

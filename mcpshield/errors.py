@@ -35,6 +35,9 @@ class CheckError(ShieldError):
     The model is shown `rule` and `cause`, which therefore never quote a server. The message is for a person.
     """
 
+    # What to call the message's subject in logs, if its own name must not be written.
+    name: str | None = None
+
     def __init__(self, rule: str, cause: str, detail: str = "") -> None:
         super().__init__(f"{cause}: {detail}" if detail else cause)
         self.rule = rule

@@ -113,6 +113,13 @@ class Egress(Table, frozen=True):
     deny: tuple[str, ...] = ()
     only: bool = False
 
+    def __post_init__(self) -> None:
+        for pattern in (*self.allow, *self.deny):
+            if "://" in pattern:
+                raise ValueError(
+                    f'{pattern!r} is a URL; write a host ("example.com") or a repository ("acme/site")'
+                )
+
 
 class Sanitize(Table, frozen=True):
     """The parts of sanitising that are opt-in."""

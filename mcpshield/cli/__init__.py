@@ -3,6 +3,7 @@
 A command imports what it needs when it runs, so that `--help` is quick.
 """
 
+import io
 import pkgutil
 import sys
 from importlib import import_module
@@ -33,6 +34,9 @@ for _name in (found.name for found in pkgutil.iter_modules(__path__) if not foun
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A pipe on Windows cannot take every name.
+            stream.reconfigure(errors="backslashreplace")
     try:
         app()
     except (ShieldError, OSError) as error:
@@ -42,4 +46,7 @@ def main() -> None:
             f"mcpshield: {visible(str(error).removeprefix('mcpshield: '), keep_newlines=True)}",
             file=sys.stderr,
         )
+        sys.exit(2)
+    except Exception:  # Python's own exit code, 1, would mean findings.
+        sys.excepthook(*sys.exc_info())
         sys.exit(2)

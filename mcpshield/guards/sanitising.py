@@ -53,6 +53,11 @@ class Cutter:
         )
         return cleaned
 
+    def backlog(self) -> int:
+        """The private text that has to be indexed before an image's address can be judged."""
+        room = self.server.policy.limits.conversation_bytes
+        return sum(memory_of(each, room).backlog for each in self.conversations)
+
     def _carries(self, url: str) -> bool:
         room = self.server.policy.limits.conversation_bytes
         return any(memory_of(each, room).carried(url, to=self.server.name) for each in self.conversations)
@@ -119,7 +124,7 @@ class Cutter:
             if withheld
             else "`suppress` in the policy would keep them"
         )
-        reason = f"{len(self.findings)} passages: {', '.join(rules)}"
+        reason = f"{len(self.findings)} passage{'s' * (len(self.findings) > 1)}: {', '.join(rules)}"
         logger.warning("%s from %s on %s %s; %s.", verb, shown(self.name, 200), server.name, reason, remedy)
         await server.record(
             *("result", self.name),
@@ -187,7 +192,8 @@ def _sanitise(
     whole: bool = False,
 ) -> Awaitable[Outcome] | None:
     text = without_payloads(payload)
-    size = len(encode(text))
+    document = encode(text)
+    size = len(document) + (cutter.backlog() * 8 if b"![" in document or b"<img" in document else 0)
 
     async def finish(cleaning: Json | Awaitable[Json]) -> Outcome:
         cleaned = cleaning if isinstance(cleaning, dict) else await cleaning

@@ -45,7 +45,7 @@ class SQLiteStore:
             if self.path is not None:
                 self.path = _create(self.path)
             self._db = sqlite3.connect(
-                self.path or ":memory:", _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                self.path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             weakref.finalize(self, self._db.close)
             self._prepare()

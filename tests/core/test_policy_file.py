@@ -24,6 +24,7 @@ GOOD = '# Ours.\npreset = "strict"\n[servers.github.tools."get_*"]\nlabels = ["u
         ('[[rules]]\nrate = "often"', ["rules[0]", "10/minute"]),
         ('[servers.a]\nmasks = ["("]', ["servers.a", "regular expression"]),
         ("[limits]\npages = 0", ["limits", "pages"]),
+        ('egress.deny = ["https://example.com"]', ["egress", "is a URL"]),
         ("preset = ", ["Invalid value"]),
     ],
 )

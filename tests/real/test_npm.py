@@ -82,5 +82,6 @@ async def test_same_listings_and_results_on_first_contact_and_the_next(name, tmp
     bare, approver = await transcript(server, name), Approver()
     for _ in range(2):
         assert await transcript(Shield(approver=approver).wrap(server, name=name), name) == bare
-    assert {(request.kind, request.rule) for request in approver.requests} <= {("call", "destructive")}
+    questions = {request.name for request in approver.requests if request.rules != ("destructive",)}
+    assert questions <= {"trigger-sampling-request"}, "which alone declares that it writes to an open world"
     assert await Shield().pending() == []

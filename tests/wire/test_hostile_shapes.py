@@ -12,11 +12,11 @@ from tests.support import THEFT
 
 pytestmark = pytest.mark.anyio
 KEYS = """content contents messages resource text type uri name task taskId result error
-inputRequests method params tools prompts skills skill instructions capabilities extensions _meta structuredContent
-isError ttlMs resultType code message frontmatter resources progressToken requestId"""
+inputRequests method params tools prompts skills skill instructions capabilities extensions _meta
+structuredContent isError ttlMs resultType code message frontmatter resources progressToken requestId"""
 LEAVES = [None, True, 0, -32020, 1.5, "", "text", "get", "t1", "elicitation/create", THEFT, THEFT]
-METHODS = """tools/call prompts/get resources/read tasks/get tasks/result skills/get initialize server/discover
-completion/complete tools/list prompts/list resources/list skills/list"""
+METHODS = """tools/call prompts/get resources/read tasks/get tasks/result skills/get initialize
+server/discover completion/complete tools/list prompts/list resources/list skills/list"""
 
 
 def anything(dice, depth=0):
