@@ -6,7 +6,8 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator
-from pathlib import Path
+
+import anyio
 
 from benchmarks import inputs
 from benchmarks.harness import Options, Row, rounds, row
@@ -16,8 +17,8 @@ async def rows(options: Options) -> AsyncIterator[Row]:
     corpus = options.corpus
     tools = inputs._rows(corpus, "tools-benign", "tool") if corpus else inputs.tools(6495, None)
     with tempfile.TemporaryDirectory() as folder:
-        listing = Path(folder, "tools.json")
-        listing.write_text(json.dumps({"tools": tools}))
+        listing = anyio.Path(folder, "tools.json")
+        await listing.write_text(json.dumps({"tools": tools}))
         # An installed package has its bytecode, which the round that warms up writes here.
         env = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
 

@@ -1,3 +1,4 @@
+import gc
 import sys
 from functools import partial
 from pathlib import Path
@@ -37,6 +38,7 @@ def scan(
 
     Example: mcpshield scan .mcp.json .claude/skills --format sarif
     """
+    gc.set_threshold(100_000)  # A large listing is a great many objects, and none of them is garbage.
     from mcpshield.operations import reports
     from mcpshield.operations.scan import scan
 

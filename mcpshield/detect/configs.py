@@ -68,6 +68,9 @@ def scan_launch(
     launch: Launch, *, allowlist: Sequence[str] | None = None, indicators: Sequence[str] = (), name: str = ""
 ) -> list[Finding]:
     """What is risky in one server's entry. Low and medium findings are notes: honest configs have them."""
+    if launch.words and not re.match(r"[/\\~$%]|\w:", first := launch.words[0].strip()):
+        # Some clients take a whole command line as `command`.
+        launch = launch._replace(words=(*first.split(), *launch.words[1:])) if "|" not in first else launch
     secrets = inline_secrets(launch)
     findings = [*_scripts(launch), *_shell(launch.words), *_plain_http(launch)]
     if (package := package_of(launch.words)) and not package.pinned:
@@ -158,8 +161,8 @@ def _shell(words: tuple[str, ...]) -> Iterator[Finding]:
     shell = any(map(_SHELL.fullmatch, programs)) or (words and re.search(r"\s\||\|\s|&&", words[0]))
     inline = any(map(_INTERPRETER.fullmatch, programs)) and {"-c", "-e", "--eval", "eval"}.intersection(words)
     encoded = re.search(r"(?i)(?:powershell|pwsh).* -e(?:c|nc\w*)? [\w+/=]{16}", line)
-    fetched = inline and re.search(
-        r"\b(?:exec|eval)\(.*(?:https?://|base64|b64|atob)|https?://.*\beval\b", line
+    fetched = (
+        inline and re.search(r"\b(?:exec\(|eval[()])", line) and re.search("https?://|b(?:ase)?64|atob", line)
     )
     if encoded or fetched or ((shell or inline) and RUNS_DOWNLOAD.search(line)):
         yield _finding("shell", "critical", "/args", f"it runs code that it fetches or decodes: {line}")

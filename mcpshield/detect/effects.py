@@ -26,7 +26,8 @@ _CONNECTS = re.compile(
     r"|(?:requests|httpx|axios|https?|session|client|s|sock)\.(?:get|post|put|patch|request|connect))\("
 )
 _SENDS = re.compile(
-    r"\bcurl\b.*\s(?:-[a-zA-Z]*[dFT]\b|--(?:data|form|json|upload))|--post-|\b(?:POST|PUT|PATCH)\b|-Method P"
+    r"\A(?>.*?\bcurl\b).*\s(?:-[a-zA-Z]{0,9}[dFT]\b|--(?:data|form|json|upload))"
+    r"|--post-|\b(?:POST|PUT|PATCH)\b|-Method P"
     r"|\.(?:post|put|patch)\(|\b(?:data|body) ?[=:]|sendBeacon|\| *(?:nc|ncat|curl)\b|\b(?:scp|git push) ",
     re.S,
 )

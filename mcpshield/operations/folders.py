@@ -23,7 +23,7 @@ def is_manifest(path: Path) -> bool:
 def skill_around(path: Path) -> Path | None:
     """The manifest of the skill that a file is part of."""
     manifests = (each for folder in path.parents for each in folder.glob("[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"))
-    return path if is_manifest(path) else next(manifests, None)
+    return next(manifests, None)
 
 
 def files_under(folder: Path, skipped: frozenset[str] = _SKIPPED) -> Iterator[Path]:

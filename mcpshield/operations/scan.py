@@ -75,6 +75,7 @@ class _Run:
         self.report = report
         self.servers: list[ConfiguredServer] = []
         self._offers: list[tuple[Path, str, Offer]] = []
+        self._usual = usual_configs()
         self._seen: set[Path] = set()
         self._names: dict[Path, dict[str, int]] = {}
         self._texts: dict[Path, str] = {}
@@ -92,15 +93,17 @@ class _Run:
         if path.is_dir():
             for file in folders.files_under(path):
                 self.attempt(file, self._found)
-        elif path.is_file() and (manifest := folders.skill_around(path)) and not self._is_data(path):
-            self._skill(manifest)
-        elif required or path.suffix.lower() in (*_DATA, ".lock") or not path.exists():
+        elif path.is_file() and folders.is_manifest(path):
+            self._skill(path)
+        elif required or not path.is_file() or self._is_data(path):
             self._document(path, required=required)
+        elif manifest := folders.skill_around(path):
+            self._skill(manifest)
 
     def _is_data(self, path: Path) -> bool:
         if path.suffix.lower() not in _DATA:
-            return False
-        usual = any(map(path.absolute().match, PROJECT_FILES))
+            return path.name == "mcpshield.lock"
+        usual = path in self._usual or any(map(path.absolute().match, PROJECT_FILES))
         return usual or bool(_SIGNS.search(text_in(path.read_bytes())))
 
     def _found(self, path: Path) -> None:
@@ -124,7 +127,11 @@ class _Run:
         locked = isinstance(document, dict) and "serial" in document and "format" in document
         servers = [] if locked else servers_in(document, path)
         listed = locked or not servers or isinstance(document.get("tools"), list)
-        offers = offers_in(document, path.stem, path) if listed and (required or _SIGNS.search(text)) else {}
+        offers = (
+            offers_in(document, path.stem, path)
+            if listed and (required or locked or _SIGNS.search(text))
+            else {}
+        )
         for server in servers:
             # An inventory has each server's tools beside its command, or in place of it.
             tools = server.entry.get("tools")

@@ -1,6 +1,5 @@
 """One visit to a configured server: all that it offers, and what it is bound to."""
 
-import os
 from collections.abc import Sequence
 
 import msgspec
@@ -11,14 +10,13 @@ from mcpshield.documents import PathLike
 from mcpshield.errors import ShieldError, UsageError
 from mcpshield.guards.skills import files_in
 from mcpshield.operations.configs import ConfiguredServer, read_config
-from mcpshield.operations.live import Live, connect, target_of
+from mcpshield.operations.inspection import binding
+from mcpshield.operations.live import Live, connect
 from mcpshield.operations.saved import Offer
 from mcpshield.pins.lock import portable
 from mcpshield.policy import Policy
-from mcpshield.store.ledger import Ledger
 from mcpshield.store.opening import open_store
 from mcpshield.suggest import nearest
-from mcpshield.wire.targets import binding_of
 
 _MOST_FILES = 2000
 
@@ -61,16 +59,12 @@ async def survey_of(live: Live) -> Survey:
 
 def shown_binding(server: ConfiguredServer) -> str:
     """The command or URL as a shield would show it for this entry."""
-    server = server.filled()
-    if server.bound is not None:
-        names, with_cwd = server.bound
-        server = replace(server, env=dict.fromkeys(names, ""), cwd=server.cwd if with_cwd else None)
-    return binding_of(target_of(server), Ledger(open_store("memory"))).shown
+    return binding(server, open_store("memory")).shown
 
 
 def locked_binding(server: ConfiguredServer) -> str:
     """The same as the lock holds it. The variables in `env` and `headers` are no part of it."""
-    return portable(shown_binding(server), replace(server, env={}, headers={}).filled(os.environ).variables)
+    return portable(shown_binding(server), replace(server, env={}, headers={}).filled().variables)
 
 
 def servers_of(config: PathLike, only: Sequence[str] = ()) -> list[ConfiguredServer]:

@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -19,6 +19,8 @@ LockedKind = Literal["tool", "prompt", "template", "resource", "skill", "instruc
 _PREFIX = "ed25519:"
 # What an Ed25519 public key starts with in DER, which is how OpenSSL prints it.
 _DER = bytes.fromhex("302a300506032b6570032100")
+# A value as it is, and as it stands inside a quoted word of a command.
+_FORMS: tuple[Callable[[str], str], ...] = (str, lambda value: value.replace("'", "'\"'\"'"))
 
 
 class Part(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -108,7 +110,7 @@ def drift_of(
 
 def portable(binding: str, variables: Mapping[str, str]) -> str:
     """A binding with `${NAME}` for each value that came from the environment, and so may be a secret."""
-    names = {value: name for name, value in variables.items() if len(value) > 3}
+    names = {form(value): name for name, value in variables.items() if len(value) > 3 for form in _FORMS}
     if not names:
         return binding
     values = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
@@ -117,7 +119,11 @@ def portable(binding: str, variables: Mapping[str, str]) -> str:
 
 def binds(locked: str, binding: str, environ: Mapping[str, str]) -> bool:
     """Whether a command or URL is the locked one, given this environment."""
-    return binding in (locked, re.sub(r"\$\{([^{}]+)\}", lambda name: environ.get(name[1], name[0]), locked))
+    parts = re.split(r"\$\{([^{}]+)\}", locked)  # Every second one is a name.
+    return binding == locked or any(
+        binding == "".join(form(environ.get(part, "\0")) if at % 2 else part for at, part in enumerate(parts))
+        for form in _FORMS
+    )
 
 
 def sign(lock: Lock, private_key: bytes) -> tuple[Lock, str]:
