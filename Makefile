@@ -39,9 +39,10 @@ oldest:
 
 # Each environment is made anew, so that "mcp" is the newest there is.
 matrix:
-	set -e; for python in $(PYTHONS); do for mcp in $(MCPS); do \
-		rm -rf .venv-matrix; $(MAKE) test VENV=.venv-matrix PYTHON=$$python MCP=$$mcp; \
-	done; done
+	failed=; for python in $(PYTHONS); do for mcp in $(MCPS); do \
+		rm -rf .venv-matrix; \
+		$(MAKE) test VENV=.venv-matrix PYTHON=$$python MCP=$$mcp || failed="$$failed $$python,$$mcp"; \
+	done; done; test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }
 
 benchmarks: $(VENV)/.installed
 	$(BIN)/python -m benchmarks
