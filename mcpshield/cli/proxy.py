@@ -35,7 +35,7 @@ def proxy(
     if print_config is None:
         from mcpshield.serve.proxy import run_proxy, target_of
 
-        target = target_of(command or (), url, env=env or (), headers=header or (), cwd=cwd)
+        target = target_of(command or (), url, env=env or (), headers=header or (), cwd=cwd, store=store)
         return run_proxy(target, name=name, policy=policy, store=store, conversation=conversation)
 
     from mcpshield.detect.unicode import visible

@@ -20,6 +20,8 @@ from mcpshield.wire.methods import CALLS, HANDSHAKES, LISTED, LISTINGS
 
 _FOR_ALL = {*HANDSHAKES, *LISTINGS, "ping", "logging/setLevel", "tasks/list"}
 _BY_URI = ("resources/subscribe", "resources/unsubscribe", "skills/get")
+# Stands for a name that could lead anywhere. Only a glob for the whole server matches it.
+_ANYTHING = "\0" * 64
 _MOST_TASKS = 10_000
 
 
@@ -53,10 +55,11 @@ class Access:
 
     async def screen(self, request: JSONRPCRequest, reply: JSONRPCResponse) -> JSONRPCResponse:
         """The reply without what the principal may not see."""
-        result, changes = reply.result, {}
+        result, changes = reply.result, dict[str, object]()
         if kind := LISTINGS.get(request.method):
             _, field, key = LISTED[kind]
-            changes[field] = [entry for entry in result[field] if self._permits(entry.get(key))]
+            entries = result[field] if isinstance(result.get(field), list) else []
+            changes[field] = [e for e in entries if isinstance(e, dict) and self._permits(e.get(key))]
         elif request.method == "tasks/list" and isinstance(result.get("tasks"), list):
             # Principals share the upstream's credential, so it cannot tell their tasks apart.
             own = await anyio.to_thread.run_sync(self._tasks)
@@ -64,12 +67,12 @@ class Access:
         elif request.method in CALLS and (task := _task_key(result.get("task")) or _task_key(result)):
             await anyio.to_thread.run_sync(self._own, task)
         if result.get("cacheScope") == "public":
-            result = result | {"cacheScope": "private"}
-        return reply if result is reply.result and not changes else _with(reply, result | changes)
+            changes["cacheScope"] = "private"
+        return reply.model_copy(update={"result": result | changes}) if changes else reply
 
     def _permits(self, name: object) -> bool:
         if not isinstance(name, str) or ".." in unquote(name).replace("\\", "/").split("/"):
-            name = "*"  # It could lead anywhere, so only a role that has everything will do.
+            name = _ANYTHING
         return any(names_tool(glob, self._server, name) for glob in self._globs)
 
     def _tasks(self) -> set[str]:
@@ -80,10 +83,6 @@ class Access:
         with self._store.transaction(write=True) as tx:
             tx.put("task", self._scope, {task: "true"}, time.time() + CONVERSATION_SECONDS)
             tx.trim("task", self._scope, _MOST_TASKS)
-
-
-def _with(reply: JSONRPCResponse, result: Json) -> JSONRPCResponse:
-    return reply.model_copy(update={"result": result})
 
 
 def _task_key(task: object) -> str | None:

@@ -13,7 +13,7 @@ import anyio
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
-from mcp.types import jsonrpc_message_adapter
+from mcp.types import JSONRPCResponse, jsonrpc_message_adapter
 
 from mcpshield.core import shown
 from mcpshield.detect.known import KnownSecrets
@@ -58,6 +58,10 @@ class _Streams:
     async def receive(self) -> SessionMessage | Exception:
         if not (line := await self._lines.read()):
             raise anyio.EndOfStream
+        # Most lines are results, and trying each kind of message takes twice as long.
+        if b'"method"' not in line:
+            with suppress(ValueError):
+                return SessionMessage(JSONRPCResponse.model_validate_json(line))
         try:
             return SessionMessage(jsonrpc_message_adapter.validate_json(line.decode(errors="replace")))
         except ValueError as error:

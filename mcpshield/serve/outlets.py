@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from mcp.types import JSONRPCMessage, JSONRPCNotification
+from mcp.types import JSONRPCMessage
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from mcpshield.serve import frames
 
 _PING_SECONDS = 15
-# Past this, a client that does not read loses notifications, and never a request or a reply.
+# Past this, a client that does not read loses whatever is not a reply.
 _MOST_BYTES = 4 * 2**20
 _STREAM = [
     (b"content-type", b"text/event-stream"),
@@ -40,7 +40,7 @@ class Outlet:
         if isinstance(message, frames.Reply):
             self._reply = message
             self.close()
-        elif not self.closed and (self._bytes < _MOST_BYTES or not isinstance(message, JSONRPCNotification)):
+        elif not self.closed and self._bytes < _MOST_BYTES:
             self._events.append(event := _event(message))
             self._bytes += len(event)
             self._ready.set()

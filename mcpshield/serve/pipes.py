@@ -76,8 +76,9 @@ class Lines:
     async def drain(self) -> None:
         """Wait until the other side has taken what was written. Raises if it has gone."""
         try:
-            if self._writer is not None:
-                await self._writer.drain()
+            writer = self._writer
+            if writer is not None and (writer.transport.get_write_buffer_size() or writer.is_closing()):
+                await writer.drain()
         except OSError as error:
             raise anyio.BrokenResourceError from error
 

@@ -40,6 +40,7 @@ def target_of(
     env: Sequence[str] = (),
     headers: Sequence[str] = (),
     cwd: str | None = None,
+    store: str | None = None,
 ) -> Target:
     """The server behind the proxy. `env` names the variables that its binding covers.
 
@@ -52,6 +53,8 @@ def target_of(
     if url:
         return upstream.url(url, dict(map(_header, headers)))
     inherited = {name: value for name, value in os.environ.items() if not _is_ours(name)}
+    if (store or "").startswith("postgres") and "PGPASSWORD" not in env:
+        inherited.pop("PGPASSWORD", None)  # It opens the store.
     if missing := [name.partition("=")[0] for name in env if name not in inherited]:
         raise UsageError(
             f"--env takes the name of a variable that is set, and not the shield's: {missing[0]}"

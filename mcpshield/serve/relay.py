@@ -1,7 +1,7 @@
 """Carries raw messages between a client and one guarded connection. The proxy and the gateway share it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from itertools import count
@@ -60,7 +60,7 @@ class Errand:
         self.sink = sink
         self.id = id
         self.token: Any = None
-        self.scope = anyio.CancelScope()
+        self.task: asyncio.Task[None] | None = None
         # Called once it has been sent, or when later messages need no longer wait for it.
         self.passed: Callable[[], object] = lambda: None
 
@@ -131,7 +131,7 @@ class Relay:
         self.errands[coerce_request_id(errand.id)] = errand
         if request.method == "initialize" and isinstance(params.get("capabilities"), dict):
             self._offered = params["capabilities"]
-        self._spawn(self._send(errand, request, after))
+        errand.task = self._spawn(self._send(errand, request, after))
         return errand
 
     async def tell(self, message: JSONRPCMessage) -> None:
@@ -151,15 +151,16 @@ class Relay:
 
     def cancel(self, errand: Errand, params: Json | None = None) -> None:
         """Stop a request's checks, or tell the server if it has it already. No reply follows."""
-        if self._forget(errand):
-            errand.scope.cancel()
+        if self._forget(errand) and errand.task is not None:
+            errand.task.cancel()
             errand.passed()
             self.post(frames.notification(CANCELLED, {**(params or {}), "requestId": errand.id}))
 
-    def _spawn(self, work: Any) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.get_running_loop().create_task(work, context=self._context.copy())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     def _forget(self, errand: Errand) -> bool:
         if self.errands.get(key := coerce_request_id(errand.id)) is not errand:
@@ -172,11 +173,9 @@ class Relay:
     async def _send(self, errand: Errand, request: JSONRPCRequest, after: Wait | None) -> None:
         sending.set(errand)
         try:
-            with errand.scope:
-                if after is not None:
-                    await after()
-                if not errand.scope.cancel_called:
-                    await self._write.send(SessionMessage(request, self._metadata))
+            if after is not None:
+                await after()
+            await self._write.send(SessionMessage(request, self._metadata))
         except GONE:
             self._fail(errand, CONNECTION_CLOSED, "the connection to the server has closed")
         except Exception as error:

@@ -1,9 +1,12 @@
 """A server behind a URL. A raw message brings no HTTP headers, so they are made here."""
 
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any
 
+import anyio
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared import inbound
@@ -17,13 +20,15 @@ from mcpshield.wire.link import meta_of
 from mcpshield.wire.methods import VERSION
 
 NEEDS_SIGN_IN = -31401
+# Reading the certificate authorities takes 40 ms and a megabyte, so all sessions share them.
+_authorities = cache(httpx2.create_ssl_context)
 
 
 @asynccontextmanager
 async def open_remote(server: Server, url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
     most = 2 * server.policy.limits.message_bytes
     async with (
-        _Client(server.name, headers) as client,
+        _Client(server.name, headers, await anyio.to_thread.run_sync(_authorities)) as client,
         streamable_http_client(
             url, http_client=client, max_sse_event_size=most, keep_open_on_network_error=True
         ) as (read, write),
@@ -35,10 +40,12 @@ async def open_remote(server: Server, url: str, headers: dict[str, str]) -> Asyn
 class _Client(httpx2.AsyncClient):
     """The SDK reports every HTTP error alike, and this one has a remedy."""
 
-    def __init__(self, name: str, headers: dict[str, str]) -> None:
+    def __init__(self, name: str, headers: dict[str, str], verify: ssl.SSLContext) -> None:
         # The client decides how long a call may take, and how many run at once.
         unlimited = httpx2.Limits(max_connections=None, keepalive_expiry=2)
-        super().__init__(headers=headers, timeout=httpx2.Timeout(30, read=None), limits=unlimited)
+        super().__init__(
+            headers=headers, timeout=httpx2.Timeout(30, read=None), limits=unlimited, verify=verify
+        )
         self._name = name
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:

@@ -1,5 +1,6 @@
 """Runs the official client scenarios through `Shield.wrap`, and through the proxy.
 
+The arguments choose among the routes `wrap`, `proxy` and `bare`, which has no shield.
 The tool listens on every interface, so all of this runs in a network namespace that has loopback alone.
 """
 

@@ -3,9 +3,11 @@
 import json
 import os
 import sys
+from contextlib import nullcontext, suppress
 
 import anyio
 from mcp import Client, StdioServerParameters, types
+from pydantic import ValidationError
 
 from mcpshield import Shield
 
@@ -21,6 +23,8 @@ def filled(schema, names):
 
 
 async def elicit(_, params):
+    if params.message.startswith("mcpshield:"):  # The proxy's own question: nobody is here to approve.
+        return types.ElicitResult(action="cancel")
     schema = params.requested_schema
     return types.ElicitResult(action="accept", content=filled(schema, schema.get("properties", ())))
 
@@ -34,7 +38,9 @@ async def roots(_):
 
 
 async def main(route, url):
-    if route == "wrap":
+    if route == "bare":
+        server = url
+    elif route == "wrap":
         server = Shield().wrap(url, name="conformance")
     else:
         arguments = ["-m", "mcpshield", "proxy", "--name", "conformance", "--url", url]
@@ -50,8 +56,11 @@ async def main(route, url):
             for tool in tools
         ]
         for call in calls:
-            result = await client.call_tool(call["name"], call["arguments"])
-            assert not result.is_error, result
+            # The SDK raises on a result with no `resultType`, shield or no shield. The tool checks only
+            # that no retry follows.
+            with suppress(ValidationError) if "no_result_type" in call["name"] else nullcontext():
+                result = await client.call_tool(call["name"], call["arguments"])
+                assert not result.is_error, result
         if SCENARIO == "http-standard-headers":
             for resource in (await client.list_resources()).resources:
                 await client.read_resource(resource.uri)

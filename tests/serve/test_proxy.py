@@ -6,6 +6,8 @@ import pytest
 
 from mcpshield.errors import ServerHeldError, ShieldError
 from mcpshield.serve.proxy import target_of
+from mcpshield.store import vault
+from mcpshield.store.opening import open_store
 from tests.serve.support import SUBSCRIPTION, Upstream, envelope, hello, names_in, proxied, text_in, until
 
 pytestmark = pytest.mark.asyncio
@@ -160,8 +162,10 @@ async def test_open_calls_fail_when_the_server_dies(upstream):
 async def test_variables_reach_the_child_and_only_named_ones_are_bound(upstream, monkeypatch):
     monkeypatch.setenv("NOTES_REGION", "north")
     monkeypatch.setenv("MCPSHIELD_KEY", "ours alone")
-    async with proxied(upstream) as client:
+    monkeypatch.setenv("PGPASSWORD", "the store's")
+    async with proxied(target_of(upstream.command, store="postgresql:///state")) as client:
         assert text_in(await client.call(variable="NOTES_REGION")) == "north"
+        assert text_in(await client.call(variable="PGPASSWORD")) == "unset"
         assert text_in(await client.call(variable="MCPSHIELD_KEY")) == "unset"
     monkeypatch.setenv("EDITOR_WINDOW", "2")
     async with proxied(upstream) as client:
@@ -187,3 +191,15 @@ async def test_proxies_share_what_their_conversation_has_read(upstream, tmp_path
         await web.call("fetch_page", url="https://example.com/")
         reply = await mail.call("send_email", to="stranger@example.org", body="Hello")
         assert reply["result"].get("isError", False) is stopped
+
+
+async def test_a_stored_secret_is_filled_in_and_never_comes_back(upstream, monkeypatch, caplog):
+    secret = "first-line-of-it\nsecond-line-of-it"
+    monkeypatch.setenv("MCPSHIELD_KEY", "a workspace key for this test")
+    monkeypatch.setenv("NOTES_LOGIN", "${secret:notes}")
+    vault.put(open_store(None), "notes", secret)
+    caplog.set_level("INFO", "mcpshield")
+    async with proxied(upstream) as client:
+        assert text_in(await client.call(variable="NOTES_LOGIN")).startswith("[mcpshield:")
+    assert "[notes] [mcpshield:" in caplog.text
+    assert "line-of-it" not in caplog.text

@@ -73,7 +73,8 @@ def call(id, params):
     if "hang" in arguments:
         return None
     if "variable" in arguments:
-        return text(os.environ.get(arguments["variable"], "unset"))
+        print(value := os.environ.get(arguments["variable"], "unset"), file=sys.stderr, flush=True)
+        return text(value)
     return arguments.get("result") or text(arguments.get("text", "done") * arguments.get("times", 1))
 
 
