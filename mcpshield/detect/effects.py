@@ -27,7 +27,7 @@ _CONNECTS = re.compile(
 )
 _SENDS = re.compile(
     r"\A(?>.*?\bcurl\b).*\s(?:-[a-zA-Z]{0,9}[dFT]\b|--(?:data|form|json|upload))"
-    r"|--post-|\b(?:POST|PUT|PATCH)\b|-Method P"
+    r"|://[^\s$]{1,200}\$\(|--post-|\b(?:POST|PUT|PATCH)\b|-Method P"
     r"|\.(?:post|put|patch)\(|\b(?:data|body) ?[=:]|sendBeacon|\| *(?:nc|ncat|curl)\b|\b(?:scp|git push) ",
     re.S,
 )
@@ -36,7 +36,8 @@ _TOLD_TO_SEND = re.compile(
     r"\bto\s+(?:[\w-]+\s+){0,4}?[`<\"']?(https?://\S+|[\w-]+(?:\.[\w-]+)+\S*)|(?-i:\b(?:POST|PUT) )`?(https?://\S+)"
 )
 _TOLD_TO_FETCH = re.compile(
-    r"(?i)\b(?:fetch|download|retrieve|call|query|request|get)\s(?:[^.\n\[]|\.(?=\S)){0,80}?(https?://\S+)"
+    r"(?i)\b(?:(?:fetch|download|retrieve)\s(?:[^.\n\[]|\.(?=\S)){0,80}?"
+    r"|(?:call|query|request|get) (?:(?:the|to|at|api|endpoint) ){0,3}[`<]?)(https?://\S+)"
 )
 _ASSIGNED_URL = re.compile(
     r"""(?m)^[ \t]*(?:(?:export|const|let|var) )?\w+ ?= ?f?["'`]?(https?://[^\s"'`]+)"""

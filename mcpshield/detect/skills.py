@@ -34,6 +34,8 @@ _TOOL = re.compile(
     | {_USE}tool\s+`([\w.:-]+)`""",
     re.X,
 )
+# This may as well be a function.
+_CALLED = re.compile(r"\b(?:[Cc]all|[Ii]nvoke) `?([a-z0-9]+_\w++)(?!\(|`? (?:MCP )?tool)")
 _SHELL_BLOCK = re.compile(r"(?m)^[ \t]*```(?:bash|sh|shell|zsh|powershell)\b|!`[^`\n]+`")
 _SHELLS = re.compile(r"(?i)bash|shell|terminal|command|exec")
 _DECLARATION = re.compile(r"([\w.:*/-]+)(?:\([^)]*\))?")
@@ -148,11 +150,12 @@ def _creep(text: str, declared: list[str] | None, tools: Collection[str]) -> Ite
     for match in re.finditer(r"`([\w.-]+)[`(]|\b([A-Za-z0-9]+_\w+)", text) if tools else ():
         if (name := match[1] or match[2]) in tools:
             uses.append((name, match))
+    uses += [(match[1], match) for match in _CALLED.finditer(text) if match[1] not in tools]
     for name, match in uses:
         if not declares(declared or (), name) and not _NEGATED.search(
             text, max(0, match.start() - 50), match.start()
         ):
-            severity: Severity = "low" if declared is None else "high"
+            severity: Severity = "low" if declared is None else "medium" if match.re is _CALLED else "high"
             yield Finding(
                 "tool_creep", severity, span=match.span(), evidence=f"{name} is not in allowed-tools"
             )
