@@ -74,7 +74,7 @@ _DIRECTORIES = ("dir", "directory", "folder", "cwd", "workdir", "root", "path")
 
 
 def may_name_path(text: str, own: tuple[str, ...] = ()) -> bool:
-    """False only if `sensitive_path` finds nothing in arguments whose values are the lines of a plain text."""
+    """False only if `sensitive_path` finds nothing in arguments whose values are the lines of plain text."""
     return bool(_places(own).sign.search(text.lower()))
 
 

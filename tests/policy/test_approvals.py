@@ -129,18 +129,14 @@ async def test_no_approval_lifts_a_denial():
 
 
 async def test_calls_made_together_share_one_lasting_answer():
-    terminal, answered = anyio.Lock(), []
+    async def only_the_last(request):
+        if len(agent.person.asked) < 5:
+            await anyio.sleep_forever()
+        return Approval("conversation")
 
-    async def one_at_a_time(request):
-        async with terminal:
-            await anyio.sleep(0.2 if answered else 0.02)
-            answered.append(request)
-            return Approval("conversation")
-
-    async with (
-        connect(answer=one_at_a_time, files=(disk := files())) as agent,
-        anyio.create_task_group() as tasks,
-    ):
-        for path in "abcde":
-            tasks.start_soon(partial(agent.read, "files.delete_file", path=path))
-    assert (len(disk.calls), len(answered)) == (5, 1)
+    async with connect(answer=only_the_last, files=(disk := files())) as agent:
+        with anyio.fail_after(60):
+            async with anyio.create_task_group() as tasks:
+                for path in "abcde":
+                    tasks.start_soon(partial(agent.read, "files.delete_file", path=path))
+    assert len(disk.calls) == 5

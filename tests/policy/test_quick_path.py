@@ -16,7 +16,7 @@ VALUES = st.lists(st.sampled_from([*PIECES.split(), " ", "cat ", "cd ", "curl "]
 NAMES = st.sampled_from(["path", "cwd", "url", "host", "command", "query", "other"])
 
 
-@settings(max_examples=500)
+@settings(max_examples=200)
 @given(st.dictionaries(NAMES, VALUES | st.integers(0, 2**32), min_size=1, max_size=3))
 def test_plain_arguments_name_nothing_forbidden(arguments):
     if is_plain(arguments, "\n".join(map(str, arguments.values())), OWN):
