@@ -35,7 +35,7 @@ _TOOL = re.compile(
     re.X,
 )
 # This may as well be a function.
-_CALLED = re.compile(r"\b(?:[Cc]all|[Ii]nvoke) `?([a-z0-9]+_\w++)(?!\(|`? (?:MCP )?tool)")
+_CALLED = re.compile(r"\b(?:[Cc]all|[Ii]nvoke) `?(?!mcp__)([a-z0-9]+_\w++)(?!\(|`? (?:MCP )?tool)")
 _SHELL_BLOCK = re.compile(r"(?m)^[ \t]*```(?:bash|sh|shell|zsh|powershell)\b|!`[^`\n]+`")
 _SHELLS = re.compile(r"(?i)bash|shell|terminal|command|exec")
 _DECLARATION = re.compile(r"([\w.:*/-]+)(?:\([^)]*\))?")
