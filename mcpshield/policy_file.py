@@ -1,5 +1,6 @@
 """Reads a policy, and explains what is wrong with a bad one."""
 
+import logging
 import os
 import tomllib
 from collections.abc import Iterator
@@ -28,6 +29,8 @@ def load_policy(source: str | os.PathLike[str] | Policy | None) -> Policy:
         raise PolicyError(f"{source}: not UTF-8 text; save it as UTF-8 ({error})") from None
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise PolicyError(f"{source}: {error}") from None
+    if not data:  # Valid TOML, but also what a failed copy leaves.
+        logging.getLogger("mcpshield").warning("%s has no settings, so the defaults apply", source)
     policy = convert(data, Policy, str(source))
     if policy.lock is None:
         return policy

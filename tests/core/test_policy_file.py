@@ -67,3 +67,9 @@ def test_an_exact_name_wins_over_a_glob_and_lists_add_up():
     settings = load_policy(Policy(servers={"s": {"tools": tools}})).servers["s"]
     assert (settings.tool("get").labels, set(settings.tool("get").suppress)) == ((), {"a", "b"})
     assert settings.tool("other").labels == ("private",)
+
+
+def test_an_empty_file_means_the_defaults_and_says_so(tmp_path, caplog):
+    (path := tmp_path / "policy.toml").touch()
+    assert load_policy(path) == Policy()
+    assert f"{path} has no settings" in caplog.text
