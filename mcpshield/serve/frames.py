@@ -22,6 +22,8 @@ from mcpshield.errors import ShieldError
 from mcpshield.verdicts import Json
 
 Reply = JSONRPCResponse | JSONRPCError
+# Error codes for what can go wrong on the way to an HTTP server.
+NEEDS_SIGN_IN, SESSION_LOST, UNREACHABLE = -31401, -31404, -31502
 
 
 class BadFrameError(ShieldError):

@@ -9,13 +9,13 @@ from typing import Any
 
 import anyio
 from mcp.shared.dispatcher import coerce_request_id
-from mcp.shared.exceptions import SessionNotFoundError
 from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER, encode_header_value
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY as SUBSCRIPTION
 from mcp.types import (
     CONNECTION_CLOSED,
     INTERNAL_ERROR,
+    JSONRPCError,
     JSONRPCMessage,
     JSONRPCNotification,
     JSONRPCRequest,
@@ -216,7 +216,7 @@ class Relay:
                 message = message.model_copy(update={"id": errand.request.id})
             errand.sink(message)
             errand.passed()
-        if getattr(item.metadata, "error_type", None) is SessionNotFoundError:
+        if isinstance(message, JSONRPCError) and message.error.code == frames.SESSION_LOST:
             self.end()  # Only a new handshake helps, and that is the client's to make.
 
     def _notify(self, message: JSONRPCNotification) -> None:

@@ -19,7 +19,7 @@ from mcpshield.server import Server
 from mcpshield.wire.link import meta_of
 from mcpshield.wire.methods import VERSION
 
-NEEDS_SIGN_IN = -31401
+_HTTP_FAILURES = (frames.NEEDS_SIGN_IN, frames.SESSION_LOST, frames.UNREACHABLE)
 # Reading the certificate authorities takes 40 ms and a megabyte, so all sessions share them.
 _authorities = cache(httpx2.create_ssl_context)
 
@@ -29,16 +29,14 @@ async def open_remote(server: Server, url: str, headers: dict[str, str]) -> Asyn
     most = 2 * server.policy.limits.message_bytes
     async with (
         _Client(server.name, headers, await anyio.to_thread.run_sync(_authorities)) as client,
-        streamable_http_client(
-            url, http_client=client, max_sse_event_size=most, keep_open_on_network_error=True
-        ) as (read, write),
+        streamable_http_client(url, http_client=client, max_sse_event_size=most) as (read, write),
     ):
         streams = _Streams(server, read, write)
         yield streams, streams
 
 
 class _Client(httpx2.AsyncClient):
-    """The SDK reports every HTTP error alike, and this one has a remedy."""
+    """Turns HTTP failures into errors that name their cause, and that fail one request alone."""
 
     def __init__(self, name: str, headers: dict[str, str], verify: ssl.SSLContext) -> None:
         # The client decides how long a call may take, and how many run at once.
@@ -49,14 +47,25 @@ class _Client(httpx2.AsyncClient):
         self._name = name
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        response = await super().send(request, **options)
-        if response.status_code != 401:
+        try:
+            response = await super().send(request, **options)
+            if response.headers.get("content-type", "").lower().startswith("application/json"):
+                await response.aread()
+        except httpx2.RequestError as error:  # Its text can quote a header or the URL.
+            return self._failure(request, frames.UNREACHABLE, f"cannot be reached ({type(error).__name__})")
+        if response.status_code == 401:
+            code, problem = frames.NEEDS_SIGN_IN, "needs sign-in (HTTP 401); give it a valid credential"
+        elif response.status_code == 404 and request.method == "POST" and "mcp-session-id" in request.headers:
+            code, problem = frames.SESSION_LOST, "has forgotten the session (HTTP 404); connect again"
+        else:
             return response
         await response.aclose()
-        problem = f"server {self._name!r} needs sign-in (HTTP 401)"
-        logger.warning("The %s. Give it an Authorization header, or renew the one it has.", problem)
-        body = frames.failure(None, NEEDS_SIGN_IN, problem).model_dump(exclude_unset=True)
-        return httpx2.Response(401, json=body, request=request)
+        return self._failure(request, code, problem)
+
+    def _failure(self, request: httpx2.Request, code: int, problem: str) -> httpx2.Response:
+        logger.warning("Server %r %s.", self._name, problem)
+        body = frames.failure(None, code, f"server {self._name!r} {problem}").model_dump(exclude_unset=True)
+        return httpx2.Response(502, json=body, request=request)
 
 
 class _Streams:
@@ -71,7 +80,7 @@ class _Streams:
     async def receive(self) -> SessionMessage | Exception:
         item: SessionMessage | Exception = await self._read.receive()
         match item:
-            case SessionMessage(message=JSONRPCError(error=error)) if error.code == NEEDS_SIGN_IN:
+            case SessionMessage(message=JSONRPCError(error=error)) if error.code in _HTTP_FAILURES:
                 # Marked as the transport's own, it reaches the client even if the shield's listing met it.
                 item.metadata = ClientMessageMetadata()
         return item

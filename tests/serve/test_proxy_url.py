@@ -40,7 +40,7 @@ async def test_a_401_says_needs_sign_in_and_a_lost_session_ends_the_proxy():
         site.status = 401
         assert "needs sign-in" in str(await client.call("get_text", region="a"))
         site.status = 404
-        assert "error" in await client.request("ping")
+        assert "forgotten the session" in str(await client.call("get_text", region="a"))
         with pytest.raises(ShieldError, match="closed the connection"):
             await client.running
 
