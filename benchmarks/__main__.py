@@ -11,7 +11,8 @@ from pathlib import Path
 import anyio
 import msgspec
 
-from benchmarks.harness import Options, Row
+from benchmarks.chart import chart
+from benchmarks.harness import Options, Row, amount
 
 GROUPS = ("chain", "pinning", "calls", "results", "startup", "cli", "scan", "middleware")
 
@@ -19,14 +20,6 @@ GROUPS = ("chain", "pinning", "calls", "results", "startup", "cli", "scan", "mid
 class Run(msgspec.Struct):
     machine: str
     rows: list[Row]
-
-
-def amount(value: float, unit: str) -> str:
-    steps = {"s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")], "B": [(1e6, "MB"), (1e3, "KB")]}.get(
-        unit, [(1, unit)]
-    )
-    scale, name = next((step for step in steps if abs(value) >= step[0]), steps[-1])
-    return f"{value / scale:,.{0 if value / scale >= 100 else 1}f} {name}"
 
 
 def line(row: Row, earlier: Row | None) -> str:
@@ -59,6 +52,7 @@ def main() -> None:
     parser.add_argument("--corpus", type=Path, metavar="DIR", help="use real tools and results from here")
     parser.add_argument("--peers", action="store_true", help="install and run the peers too")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the rows here too")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the headline rows as SVG")
     parser.add_argument("--compare", type=Path, metavar="FILE", help="show the ratios of an earlier --json")
     given = parser.parse_args()
     if unknown := set(given.groups) - set(GROUPS):
@@ -67,6 +61,8 @@ def main() -> None:
     logging.getLogger("mcpshield").setLevel(logging.ERROR)
     options = Options(given.quick, given.corpus and given.corpus.absolute(), given.peers)
     run = anyio.run(measure, given.groups or list(GROUPS), options, {row.name: row for row in earlier})
+    if given.chart:
+        given.chart.write_text(chart(run.rows), encoding="utf-8")
     if given.json:
         given.json.write_bytes(msgspec.json.format(msgspec.json.encode(run)))
 

@@ -81,3 +81,11 @@ async def compare(
 
 def added(seconds: list[float], base: list[float]) -> list[float]:
     return [one - other for one, other in zip(seconds, base, strict=True)]
+
+
+def amount(value: float, unit: str) -> str:
+    steps = {"s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")], "B": [(1e6, "MB"), (1e3, "KB")]}.get(
+        unit, [(1, unit)]
+    )
+    scale, name = next((step for step in steps if abs(value) >= step[0]), steps[-1])
+    return f"{value / scale:,.{0 if value / scale >= 100 else 1}f} {name}"

@@ -5,7 +5,7 @@ from functools import partial
 
 from mcpshield.detect.trees import encode
 from mcpshield.guards.carrying import text_of
-from mcpshield.guards.memory import Memory, memory_of
+from mcpshield.guards.memory import INDEX_COST, Memory, memory_of
 from mcpshield.guards.outbound import Outbound
 from mcpshield.guards.provenance import has_link
 from mcpshield.guards.reading import UNTRUSTED, altered, note_resources, note_result, note_untrusted
@@ -18,8 +18,6 @@ from mcpshield.server import Server
 from mcpshield.verdicts import Json, Verdict, ask, deny
 
 Verdicts = tuple[Verdict, ...] | None
-# Indexing a byte takes about as long as scanning this many.
-_INDEX_COST = 8
 
 
 class Flows:
@@ -41,7 +39,7 @@ class Flows:
             return None
         work = len(document) + memory.links.backlog
         if looks_back:
-            work += (memory.backlog + len(conversation.words)) * _INDEX_COST + memory.vouchers.size
+            work += (memory.backlog + len(conversation.words)) * INDEX_COST + memory.vouchers.size
         return server.offload(work, partial(_judge, call, memory, crossing))
 
     @hookimpl(trylast=True)

@@ -16,6 +16,8 @@ from mcpshield.guards.provenance import Links, Vouchers
 _MOST_CREDENTIALS = 1000
 # What keeping a result costs beyond its text.
 _OVERHEAD = 128
+# Indexing a byte takes about as long as scanning this many.
+INDEX_COST = 8
 # The parts of a result that the protocol writes, which say nothing private.
 _STRUCTURE = ("type", "mimeType", "resultType", "cacheScope", "role", "ttlMs", "isError")
 # Servers that work on one folder pass its paths between them all the time.

@@ -2,10 +2,21 @@
 
 from typing import Any
 
+from mcpshield.detect.trees import encode
 from mcpshield.verdicts import Json
 
 # Only these lead to content blocks. A look-alike anywhere else, as in `structuredContent`, is text.
 _CARRIERS = ("content", "contents", "messages", "resource")
+
+
+def readable(payload: Json) -> tuple[Json, bytes]:
+    """The payload without what is opaque, and that as JSON."""
+    document = encode(payload)
+    if (b'"data":' in document or b'"blob":' in document) and (
+        text := without_payloads(payload)
+    ) is not payload:
+        return text, encode(text)
+    return payload, document
 
 
 def without_payloads(value: Any) -> Any:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from mcpshield.conversation import OVERFLOW, Conversation
 from mcpshield.detect.destinations import Destination, places
-from mcpshield.detect.trees import encode
 from mcpshield.guards.carrying import declared, own_server, text_of
 from mcpshield.guards.memory import memory_of
-from mcpshield.guards.opaque import without_payloads
+from mcpshield.guards.opaque import readable
 from mcpshield.guards.provenance import has_link
 from mcpshield.messages import Call, Definition
 from mcpshield.server import Server
@@ -20,8 +19,7 @@ _TRUST_HINTS = "io.modelcontextprotocol/trust-annotations"
 def note_result(call: Call, result: Json) -> None:
     conversation, server, labels = call.conversation, call.server, call.labels
     memory = memory_of(conversation, server.policy.limits.conversation_bytes)
-    text = without_payloads(result)
-    document = encode(text)
+    text, document = readable(result)
     if b"/trust-annotations" in document:
         labels |= _declared_labels(result)
     if "untrusted" in labels or "private" in labels:

@@ -14,9 +14,8 @@ from mcpshield.core import logger, shown
 from mcpshield.detect.findings import Finding
 from mcpshield.detect.sanitize import fence, sanitize
 from mcpshield.detect.secrets import redact
-from mcpshield.detect.trees import encode
-from mcpshield.guards.memory import memory_of
-from mcpshield.guards.opaque import with_payloads, without_payloads
+from mcpshield.guards.memory import INDEX_COST, Memory, memory_of
+from mcpshield.guards.opaque import readable, with_payloads
 from mcpshield.guards.rules import QUESTIONS, Rules
 from mcpshield.guards.scanning import is_risky, scan
 from mcpshield.guards.writeback import note_cut
@@ -28,6 +27,7 @@ from mcpshield.store.records import Request
 from mcpshield.verdicts import Json, Verdict
 
 INJECTED = "injected"
+Context = Literal["result", "prompt"]
 Outcome = Json | Verdict | None
 _MOST_LOGGED = 20
 _UNSAFE_IN_MARKER = re.compile(r"[^\w.-]")
@@ -46,21 +46,19 @@ class Cutter:
         self.findings: list[Finding] = []
         self.withheld: dict[str, Request] = {}
 
-    def clean(self, value: Json, context: Literal["result", "prompt"], personal: bool) -> Json:
-        find = self.server.finder(context, self.name)
+    def clean(self, value: Json, context: Context, personal: bool, memories: Sequence[Memory]) -> Json:
+        """`memories` have the private text that an image's address must not carry."""
+        name, find = self.server.name, self.server.finder(context, self.name)
+        carries = (lambda url: any(each.carried(url, to=name) for each in memories)) if memories else None
         cleaned: Json = sanitize(
-            value, self._marker, context=context, find=find, personal=personal, carries=self._carries
+            value, self._marker, context=context, find=find, personal=personal, carries=carries
         )
         return cleaned
 
-    def backlog(self) -> int:
-        """The private text that has to be indexed before an image's address can be judged."""
-        room = self.server.policy.limits.conversation_bytes
-        return sum(memory_of(each, room).backlog for each in self.conversations)
-
-    def _carries(self, url: str) -> bool:
-        room = self.server.policy.limits.conversation_bytes
-        return any(memory_of(each, room).carried(url, to=self.server.name) for each in self.conversations)
+    def strangers(self) -> list[Memory]:
+        """The memories with private text that this server has not supplied itself."""
+        memories = (conversation.state.get(Memory) for conversation in self.conversations)
+        return [memory for memory in memories if memory and memory.sources - {self.server.name}]
 
     def _marker(self, finding: Finding, passage: str) -> str | None:
         server, rule = self.server, _UNSAFE_IN_MARKER.sub("-", finding.rule)[:64]
@@ -186,25 +184,25 @@ class Sanitising:
 def _sanitise(
     cutter: Cutter,
     payload: Json,
-    context: Literal["result", "prompt"],
+    context: Context,
     *,
     personal: bool = False,
     whole: bool = False,
 ) -> Awaitable[Outcome] | None:
-    text = without_payloads(payload)
-    document = encode(text)
-    size = len(document) + (cutter.backlog() * 8 if b"![" in document or b"<img" in document else 0)
+    text, document = readable(payload)
+    memories = cutter.strangers() if b"![" in document or b"<img" in document or b"<IMG" in document else ()
+    size = len(document) + (sum(memory.backlog for memory in memories) * INDEX_COST if memories else 0)
+    cleaning = cutter.server.offload(size, partial(cutter.clean, text, context, personal, memories))
+    return None if cleaning is text else _finish(cutter, payload, text, cleaning, whole)
 
-    async def finish(cleaning: Json | Awaitable[Json]) -> Outcome:
-        cleaned = cleaning if isinstance(cleaning, dict) else await cleaning
-        if cleaned is text:
-            return None
-        return await cutter.finish(
-            cleaned if text is payload else with_payloads(cleaned, payload), whole=whole
-        )
 
-    cleaning = cutter.server.offload(size, partial(cutter.clean, text, context, personal))
-    return None if cleaning is text else finish(cleaning)
+async def _finish(
+    cutter: Cutter, payload: Json, text: Json, cleaning: Json | Awaitable[Json], whole: bool
+) -> Outcome:
+    cleaned = cleaning if isinstance(cleaning, dict) else await cleaning
+    if cleaned is text:
+        return None
+    return await cutter.finish(cleaned if text is payload else with_payloads(cleaned, payload), whole=whole)
 
 
 async def _question(cutter: Cutter, params: Json) -> Outcome:
