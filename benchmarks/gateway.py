@@ -146,3 +146,9 @@ async def rows(options: Options) -> AsyncIterator[Row]:
     yield row(
         "gateway, memory in the last quarter", [last], [second], "the second quarter", unit="B", most=1.05
     )
+
+
+if __name__ == "__main__":
+    from benchmarks.__main__ import measure
+
+    asyncio.run(measure(["gateway"], Options(), {}))

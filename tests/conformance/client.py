@@ -51,6 +51,12 @@ async def main(route, url):
         tools = (await client.list_tools()).tools
         if SCENARIO in ("initialize", "request-metadata", "json-schema-ref-no-deref"):
             return
+        # Before the calls: once a tool may have written to the server, reading an https URI asks first.
+        if SCENARIO == "http-standard-headers":
+            for resource in (await client.list_resources()).resources:
+                await client.read_resource(resource.uri)
+            for prompt in (await client.list_prompts()).prompts:
+                await client.get_prompt(prompt.name)
         calls = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}")).get("toolCalls") or [
             {"name": tool.name, "arguments": filled(tool.input_schema, tool.input_schema.get("required", ()))}
             for tool in tools
@@ -61,11 +67,6 @@ async def main(route, url):
             with suppress(ValidationError) if "no_result_type" in call["name"] else nullcontext():
                 result = await client.call_tool(call["name"], call["arguments"])
                 assert not result.is_error, result
-        if SCENARIO == "http-standard-headers":
-            for resource in (await client.list_resources()).resources:
-                await client.read_resource(resource.uri)
-            for prompt in (await client.list_prompts()).prompts:
-                await client.get_prompt(prompt.name)
 
 
 if __name__ == "__main__":
