@@ -28,7 +28,11 @@ if TYPE_CHECKING:
 
 # An approval, a refusal, or `None` from an approver that leaves the request to the queue.
 Answer = Approval | Literal[False] | None
-_SECRET_KEY = re.compile(r"(?i)(pass(word|wd|phrase)|secret|(api|access|private)[_-]?key|authorization)$")
+_SECRET_KEY = re.compile(
+    r"(?i)(pass(word|wd|phrase)|secret|(api|access|private)[_-]?key|authorization|cookie|credential"
+    r"|(?<!page)(?<!page_)(?<!next)(?<!next_)token(?!s))s?$"
+)
+_BEARER = re.compile(r"(?i)(authorization\W{1,5}(?:bearer|basic|token) )[\w.~+/=-]+")
 
 
 def identity_of(definition: Definition) -> str:
@@ -48,7 +52,7 @@ def pin_of(definition: Definition) -> Pin:
         else:
             pin = Pin(kind, redact(name), definition.fingerprint, safe, identity(wire))
         definition.cache[Pin] = pin
-    return pin  # type: ignore[no-any-return]
+    return pin
 
 
 def unsettled(
@@ -127,9 +131,8 @@ def definition_request(definition: Definition, objections: dict[str, Verdict]) -
     )
 
 
-async def report(core: Core, requests: Sequence[Request], kind: str = "") -> None:
+async def report(core: Core, requests: Sequence[Request]) -> None:
     """Tell the person and the audit trail that requests are held or blocked."""
-    events = []
     for request in requests:
         remedy = "review" if request.approvable else f"explain {request.id}"
         subject = request.server if request.kind == "server" else f"{request.name} on {request.server}"
@@ -138,8 +141,11 @@ async def report(core: Core, requests: Sequence[Request], kind: str = "") -> Non
             ("Held" if request.approvable else "Blocked") if core.enforcing else "Would stop",
             *(subject, request.rule, request.id, request.reason, remedy),
         )
-        events.append(_event(core, kind or request.kind, "ask" if request.approvable else "deny", request))
-    await core.record(events)
+
+    def events() -> list[Event]:  # A diff can be long.
+        return [_event(core, each.kind, "ask" if each.approvable else "deny", each) for each in requests]
+
+    await core.record(await anyio.to_thread.run_sync(events))
 
 
 async def settle(server: Server, request: Request) -> bool:
@@ -156,6 +162,11 @@ async def settle(server: Server, request: Request) -> bool:
     if status == "approved":
         await core.record([_event(core, "approval", "spent", request)])
         return False
+    if status == "rejected" and core.approver is None:
+        await core.record(
+            [_event(core, request.kind, "deny", replace(request, reason="a person rejected it"))]
+        )
+        raise StoppedError(request.rule, request.id, "a person rejected it")
     if core.approver is None:
         await report(core, [request])
         raise StoppedError(request.rule, request.id)
@@ -173,26 +184,35 @@ async def settle(server: Server, request: Request) -> bool:
     return True
 
 
-async def offer(core: Core, request: Request) -> None:
-    """Put a queued definition to the approver. Callers that need the same answer share one question."""
+async def offer(core: Core, request: Request) -> list[str]:
+    """Put a queued definition to the approver, and give the ids that the answer covers.
+
+    Callers that need the same answer share one question. If its asker is cancelled, another takes over.
+    """
     key = threading.get_ident(), request.id
-    if (question := core.asking.get(key)) is not None:
-        return await question.wait()
-    core.asking[key] = anyio.Event()
+    while key in core.asking:
+        ended, answered = core.asking[key]
+        await ended.wait()
+        if answered:
+            return answered
+    ended, answered = core.asking[key] = anyio.Event(), []
     try:
         if (answer := await _ask(core, request)) is not None:
-            await decide(core, request.id, "always" if answer else None)
+            answered += [each.id for each in await decide(core, request.id, "always" if answer else None)]
     except ApprovalError:  # Someone else decided it meanwhile.
         await core.keeper.run()
     finally:
-        core.asking.pop(key).set()
+        del core.asking[key]
+        ended.set()
+    answered.append(request.id)
+    return answered
 
 
-async def decide(core: Core, id: str, scope: Scope | None) -> Request:
-    """Approve a queued request for a scope, or reject it with `None`."""
+async def decide(core: Core, id: str, scope: Scope | None) -> list[Request]:
+    """Approve a queued request for a scope, or reject it with `None`. Gives it, then those like it."""
     decided = await core.keeper.run(partial(queue.decide, core.ledger.store, id, scope, core.policy.limits))
     await core.record([_decision(core, request, scope) for request in decided])
-    return replace(decided[0], status="approved" if scope else "rejected")
+    return [replace(request, status="approved" if scope else "rejected") for request in decided]
 
 
 async def _ask_about_call(core: Core, request: Request) -> Answer:
@@ -229,7 +249,7 @@ async def _ask(core: Core, request: Request) -> Answer:
 
 
 def _decision(core: Core, request: Request, scope: Scope | None) -> Event:
-    event = _event(core, "approval", "approved" if scope else "rejected", request)
+    event = _event(core, "approval", "approved" if scope else "rejected", replace(request, changes=None))
     return replace(event, detail={"of": request.kind, "scope": scope})
 
 
@@ -251,10 +271,12 @@ def storable(arguments: Json | None) -> Any:
     """Arguments without credentials, whether their form or only their name gives them away."""
 
     def hide(value: Any, key: str = "") -> Any:
+        if _SECRET_KEY.search(key) and not isinstance(value, bool | None):
+            return f"[mcpshield: redacted {len(str(value))} characters]"
         if isinstance(value, dict):
             return {name: hide(item, name) for name, item in value.items()}
         if isinstance(value, list):
-            return [hide(item, key) for item in value]
-        return f"[mcpshield: redacted {len(str(value))} characters]" if _SECRET_KEY.search(key) else value
+            return [hide(item) for item in value]
+        return _BEARER.sub(r"\1[mcpshield: redacted bearer]", value) if isinstance(value, str) else value
 
     return redact(hide(arguments))

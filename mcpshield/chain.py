@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import json
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -94,6 +96,7 @@ class Chain:
             for verdict in _verdicts(hook, answer):
                 if hooks is None and verdict.arguments is not None:
                     call, behind = replace(call, arguments=verdict.arguments), chain[: chain.index(hook)]
+                    _check_json(hook, call.arguments)
                     ready = None  # It answered other arguments.
                 ready = ready if verdict.result is None else verdict.result
         if behind:
@@ -180,11 +183,17 @@ class Chain:
         return await self._wait(hook, answer) if answer is not None and isawaitable(answer) else answer
 
     async def _wait(self, hook: Hook, answer: Awaitable[T]) -> T:
-        with anyio.move_on_after(self._timeout):
+        with anyio.move_on_after(self._timeout) as scope:
             try:
-                return await answer
+                value = await answer
             except Exception as error:
                 raise _failure(hook, error) from error
+            except asyncio.CancelledError as error:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                raise _failure(hook, error) from error  # It awaited something that was cancelled.
+            if not scope.cancel_called:
+                return value
         raise CheckError("hook-failed", f"{hook.plugin}.{hook.name} timed out after {self._timeout:g} s")
 
 
@@ -195,7 +204,7 @@ def _call(hook: Hook, *arguments: object) -> Any:
         raise _failure(hook, error) from error
 
 
-def _failure(hook: Hook, error: Exception) -> CheckError:
+def _failure(hook: Hook, error: BaseException) -> CheckError:
     if isinstance(error, CheckError):
         return error
     return CheckError("hook-failed", f"{hook.plugin}.{hook.name} raised {type(error).__name__}", str(error))
@@ -204,6 +213,14 @@ def _failure(hook: Hook, error: Exception) -> CheckError:
 def _rubbish(hook: Hook, answer: object) -> CheckError:
     cause = f"{hook.plugin}.{hook.name} returned a value that it may not ({type(answer).__name__})"
     return CheckError("hook-failed", cause)
+
+
+def _check_json(hook: Hook, arguments: Json) -> None:
+    """Anything else would bring down the transport that has to write it."""
+    try:
+        json.dumps(arguments, ensure_ascii=False).encode()
+    except (TypeError, ValueError, RecursionError):
+        raise _rubbish(hook, arguments) from None
 
 
 def _verdicts(hook: Hook, answer: object) -> tuple[Verdict, ...]:

@@ -53,7 +53,7 @@ class Core:
         # Each server's tools as last listed, in the order in which the servers were first met.
         self.tools: dict[str, dict[str, Definition]] = {}
         # The questions about definitions that are open now in each thread, so that callers share them.
-        self.asking: dict[tuple[int, str], anyio.Event] = {}
+        self.asking: dict[tuple[int, str], tuple[anyio.Event, list[str]]] = {}
         # The open questions about calls, each with its thread, so that a lasting answer can close its like.
         self.open_calls: dict[anyio.CancelScope, tuple[int, Request]] = {}
 

@@ -64,6 +64,12 @@ class ServerPolicy(Table, frozen=True):
     def __post_init__(self) -> None:
         _check_masks(self.masks)
 
+    def __repr__(self) -> str:
+        """Without how the server is reached, which can hold credentials."""
+        hidden = ("args", "url", "env", "headers")
+        shown = (f"{name}={getattr(self, name)!r}" for name in self.__struct_fields__ if name not in hidden)
+        return f"ServerPolicy({', '.join(shown)})"
+
     def tool(self, name: str) -> ToolPolicy:
         """All that applies to `name`. Lists add up; for labels, an exact name wins, then the first glob."""
         tables = [self.tools[name]] if name in self.tools else []

@@ -79,11 +79,11 @@ class Shield:
 
     async def approve(self, id: str, *, scope: Scope = "once") -> Request:
         """Let a held request pass. `scope` is for calls: a definition is approved as that version."""
-        return await approvals.decide(self._core, id, Approval(scope).scope)
+        return (await approvals.decide(self._core, id, Approval(scope).scope))[0]
 
     async def reject(self, id: str) -> Request:
         """Keep a request held, and take it off the list."""
-        return await approvals.decide(self._core, id, None)
+        return (await approvals.decide(self._core, id, None))[0]
 
 
 def _own_paths(store: Store, *files: object) -> list[str]:

@@ -1,5 +1,6 @@
 """Takes image, audio and blob payloads out of a result while its text is worked on."""
 
+from operator import is_
 from typing import Any
 
 from mcpshield.detect.trees import encode
@@ -19,33 +20,31 @@ def readable(payload: Json) -> tuple[Json, bytes]:
     return payload, document
 
 
-def without_payloads(value: Any) -> Any:
-    """A copy with the payloads emptied, or the same object if it has none."""
+def without_payloads(value: Any, inner: bool = False) -> Any:
+    """A copy with the payloads emptied, or the same object if it has none. The root is never a block."""
     if type(value) is list:
-        items = [without_payloads(item) for item in value]
-        for item, old in zip(items, value, strict=True):
-            if item is not old:
-                return items
-    elif type(value) is dict:
-        if value.get("type") == "text":
-            return value
-        if field := _payload(value):
+        items = [without_payloads(item, inner) for item in value]
+        return value if all(map(is_, items, value)) else items
+    if type(value) is dict:
+        if inner and (field := _payload(value)):
             return {**value, field: ""}
         for key in _CARRIERS:
-            if key in value and (item := without_payloads(value[key])) is not value[key]:
+            if key in value and (item := without_payloads(value[key], True)) is not value[key]:
                 value = {**value, key: item}
     return value
 
 
-def with_payloads(value: Any, original: Any) -> Any:
+def with_payloads(value: Any, original: Any, inner: bool = False) -> Any:
     """Put back into a changed copy what `without_payloads` took from the original."""
     if type(original) is list:
-        return [with_payloads(*pair) for pair in zip(value, original, strict=True)]
-    if type(original) is not dict or original.get("type") == "text":
+        return [with_payloads(new, old, inner) for new, old in zip(value, original, strict=True)]
+    if type(original) is not dict:
         return value
-    if field := _payload(original):
+    if inner and (field := _payload(original)):
         return {**value, field: original[field]}
-    return value | {key: with_payloads(value[key], original[key]) for key in _CARRIERS if key in original}
+    return value | {
+        key: with_payloads(value[key], original[key], True) for key in _CARRIERS if key in original
+    }
 
 
 def _payload(block: Json) -> str | None:

@@ -56,21 +56,20 @@ class Pinning:
         await ensure_scanned(definitions)
         if kind != "content" and kind not in server.baseline(kind).sealed:
             await _take_baseline(server, kind, definitions)
-        unmatched = [each for each in definitions if each.name not in ambiguous and not _matches(each)]
-        if welcome := [each for each in unmatched if _is_welcome(each)]:
+        unmatched = [each for each in definitions if not _matches(each)]
+        if welcome := [each for each in unmatched if each.name not in ambiguous and _is_welcome(each)]:
             await server.update(lambda: server.pin_ledger.pin_new(server.name, map(pin_of, welcome)))
             await _record(server, welcome, "pinned")
         if not unmatched:
             return ambiguous
-        verdicts = await anyio.to_thread.run_sync(_judge_all, unmatched)
-        for definition in unmatched:
-            verdict = verdicts.get(definition.name)
-            hostile = verdict and verdict.diff and verdict.diff.grade == "hostile"
-            if hostile and not definition.cache.get(Pinning):
+        held = await anyio.to_thread.run_sync(_judge_all, unmatched)
+        for definition, verdict in held.items():
+            if verdict.diff and verdict.diff.grade == "hostile" and not definition.cache.get(Pinning):
                 reason = f"a change to {definition.name} brought in a finding"
                 await server.quarantine(reason, cause=definition.fingerprint)
                 definition.cache[Pinning] = True
-        await _record(server, [each for each in unmatched if each.name in verdicts], "held")
+        await _record(server, list(held), "held")
+        verdicts = {definition.name: verdict for definition, verdict in held.items()}
         if server.locked is not None and kind != "content":  # Only a new lock can admit these.
             verdicts = {name: replace(_UNLOCKED, diff=verdict.diff) for name, verdict in verdicts.items()}
         return verdicts | ambiguous
@@ -95,7 +94,7 @@ async def _take_baseline(server: Server, kind: Kind, definitions: Sequence[Defin
 
     async def peek(other: Kind) -> None:
         # A kind that fails, or never answers, is sealed empty.
-        with anyio.move_on_after(server.policy.limits.hook_seconds / 3):
+        with anyio.move_on_after(server.policy.limits.hook_seconds * 0.8):
             try:
                 found[other] = await server.peek(other)
             except CheckError as error:
@@ -151,14 +150,14 @@ def _is_welcome(definition: Definition) -> bool:
     return invited and not _pins(definition)
 
 
-def _judge_all(definitions: Sequence[Definition]) -> dict[str, Verdict]:
-    verdicts = {each.name: verdict for each in definitions if (verdict := _judge(each))}
+def _judge_all(definitions: Sequence[Definition]) -> dict[Definition, Verdict]:
+    verdicts = {each: verdict for each in definitions if (verdict := _judge(each))}
     groups = Counter(
         verdict.diff for verdict in verdicts.values() if verdict.diff and verdict.diff.grade == "cosmetic"
     )
-    for name, verdict in verdicts.items():
+    for definition, verdict in verdicts.items():
         if verdict.diff and (others := groups[verdict.diff] - 1) > 0:
-            verdicts[name] = replace(
+            verdicts[definition] = replace(
                 verdict, reason=f"{verdict.reason}, like {others} more that one answer covers"
             )
     return verdicts
@@ -189,8 +188,8 @@ def _change(definition: Definition, pins: list[Pin]) -> Verdict | None:
         return None
     changes = diff(pins[-1].definition, pin_of(definition).definition, masks)
     if findings := definition.cache[scan]:
-        old = {finding.rule for finding in scan(server, kind, name, pins[-1].definition)}
-        if is_risky([finding for finding in findings if finding.rule not in old]):
+        old = {(finding.rule, finding.severity) for finding in scan(server, kind, name, pins[-1].definition)}
+        if is_risky([finding for finding in findings if (finding.rule, finding.severity) not in old]):
             changes = replace(changes, grade="hostile")
     what = f"the change is {changes.grade}" if changes.changes else "a credential in it is another"
     return Verdict(

@@ -14,6 +14,7 @@ from mcpshield.core import logger, shown
 from mcpshield.detect.findings import Finding
 from mcpshield.detect.sanitize import fence, sanitize
 from mcpshield.detect.secrets import redact
+from mcpshield.detect.unicode import unmask
 from mcpshield.guards.memory import INDEX_COST, Memory, memory_of
 from mcpshield.guards.opaque import readable, with_payloads
 from mcpshield.guards.rules import QUESTIONS, Rules
@@ -89,7 +90,7 @@ class Cutter:
                     (rule,),
                 ),
                 conversation=self.call.conversation.id if self.call else None,
-                text=redact(passage),
+                text=_without_secrets(passage),
                 findings=(_shown(finding),),
                 grants=(grant,),
             )
@@ -138,6 +139,12 @@ class Cutter:
             },
         )
         return cleaned
+
+
+def _without_secrets(passage: str) -> str:
+    """The passage as it was, unless taking off its disguises shows another credential."""
+    plain = unmask(text := redact(passage))
+    return str(text if (bare := redact(plain)) is plain else bare)
 
 
 def _shown(finding: Finding) -> Finding:

@@ -94,7 +94,9 @@ def _change(path: tuple[str, ...], old: Any, new: Any) -> Change:
     )
     mask = _mask(old, new) if both_text and path[-1] in _TEXT_FIELDS else ""
     words = tuple((edit, "".join(run)) for edit, run in _align(before, after) if run)
-    return Change("/".join(path), words, mask)
+    return Change(
+        "/".join(key if len(key) <= _CONTEXT else f"{key[:_CONTEXT]}..." for key in path), words, mask
+    )
 
 
 def _align(before: str, after: str) -> Iterator[tuple[Edit, list[str]]]:

@@ -26,10 +26,14 @@ def hold(store: Store, held: Sequence[Request], limits: Limits, *, add: bool = T
     with store.transaction(write=True) as tx:
         for request in held:
             stored = tx.get("queue", _scope(request), request.id)
-            statuses.append(load(stored, Request).status if stored else "new")
+            old = load(stored, Request) if stored else None
+            statuses.append(old.status if old else "new")
             if statuses[-1] == "approved":
                 _remove(tx, request)
-            elif add and not stored:
+            # After a restart, the default conversation is another, and a lasting approval must reach it.
+            elif add and (
+                not old or (old.status == "pending" and old.conversation_key != request.conversation_key)
+            ):
                 _put(tx, request, limits)
         for scope, kind in {(_scope(request), request.kind) for request in held}:
             tx.trim("queue", scope, limits.definitions if kind == "definition" else limits.queue)

@@ -7,7 +7,8 @@ from functools import partial
 
 from mcp.shared import inbound
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
-from mcp.types import HEADER_MISMATCH, JSONRPCRequest
+from mcp.types import JSONRPCRequest
+from msgspec.structs import replace
 
 from mcpshield import approvals
 from mcpshield.errors import CheckError
@@ -17,12 +18,12 @@ from mcpshield.server import Server
 from mcpshield.verdicts import Json, Verdict
 from mcpshield.wire import limits
 from mcpshield.wire.catalog import Catalog
-from mcpshield.wire.link import Exchange, Link
-from mcpshield.wire.methods import CALLS
+from mcpshield.wire.link import Exchange, Link, meta_of
+from mcpshield.wire.methods import CALLS, VERSION
 
 UNKNOWN = frozenset({"private", "untrusted"})
 _MOST_ROUNDS = 1000
-_REPEAT_SECONDS = 60
+_REPEAT_SECONDS = 10
 
 
 class Calls:
@@ -54,15 +55,20 @@ class Calls:
         labels = definition.cache.get("labels") if definition else None
         if labels is None:
             labels = await server.labels(request.method, name, definition)
+        if kind == "prompt" and arguments:  # Only the text given for no arguments is pinned.
+            labels |= {"untrusted"}
         if conversation.stale or (conversation.shared and ("outbound" in labels or "writes" in labels)):
             await core.keeper.load(conversation)
-        judged = core.keeper.generation, catalog.changes[kind], catalog.listings.get(kind)
+        listing, changes = catalog.listings.get(kind), catalog.changes[kind]
+        generation = listing.generation if listing and not listing.failure else core.keeper.generation
 
         arguments = {"uri": name} if key == "uri" else arguments or {}
         call = exchange.call = Call(server, request.method, name, arguments, conversation, definition, labels)
         ready = None
         if not (self._unfinished and self._resume(exchange, call)):
             call, objections, ready = await core.chain.check_call(call)
+            if key == "uri" and (uri := call.arguments["uri"]) != name:
+                call = replace(call, name=uri, definition=await catalog.find(kind, uri))
             if objections:
                 ready = await self._settle(call, objections, ready)
             if core.enforcing:
@@ -70,7 +76,6 @@ class Calls:
             await core.chain.record(self._allowed(call, kind))
         if conversation.unsaved:
             await core.keeper.save(conversation)
-        generation, changes, listing = judged
         if changes != catalog.changes[kind]:
             await self._confirm(call, anew=True)
         elif generation != core.keeper.generation or listing is not catalog.listings.get(kind):
@@ -78,18 +83,22 @@ class Calls:
         catalog.calls[kind] += ready is None
         return ready if core.enforcing else None
 
-    def expect_more(self, exchange: Exchange, reply: Json) -> None:
-        """Note that a reply asks for another round of the same logical call, which is not judged twice."""
-        mismatch = isinstance(error := reply.get("error"), dict) and error.get("code") == HEADER_MISMATCH
-        params = exchange.request.params or {}
-        if exchange.call is None:
-            return
-        if mismatch and not exchange.repeat:
+    def expect_round(self, exchange: Exchange, result: Json) -> None:
+        """Note that a result asks for another round of the same logical call, which is not judged twice."""
+        state, asks = result.get("requestState"), bool(result.get("inputRequests"))
+        if asks or isinstance(state, str):
+            self._expect(exchange, _round_key(exchange, state, asks), float("inf"), repeat=False)
+
+    def expect_repeat(self, exchange: Exchange) -> None:
+        """Note a header mismatch, after which the SDK sends a tool call of the 2026 era once more."""
+        request, params = exchange.request, exchange.request.params or {}
+        if request.method == "tools/call" and VERSION in meta_of(request) and not exchange.repeat:
             key = _round_key(exchange, params.get("requestState"), bool(params.get("inputResponses")))
-            self._unfinished[key] = exchange.call, time.monotonic() + _REPEAT_SECONDS, True
-        elif reply.get("inputRequests") or isinstance(reply.get("requestState"), str):
-            key = _round_key(exchange, reply.get("requestState"), bool(reply.get("inputRequests")))
-            self._unfinished[key] = exchange.call, float("inf"), False
+            self._expect(exchange, key, time.monotonic() + _REPEAT_SECONDS, repeat=True)
+
+    def _expect(self, exchange: Exchange, key: str, until: float, *, repeat: bool) -> None:
+        assert exchange.call is not None
+        self._unfinished[key] = exchange.call, until, repeat
         if len(self._unfinished) > _MOST_ROUNDS:
             self._unfinished.popitem(last=False)
 
@@ -104,7 +113,7 @@ class Calls:
 
     async def _settle(self, call: Call, objections: list[Verdict], ready: Json | None) -> Json | None:
         server, chain, approved = self._server, self._core.chain, set[str]()
-        about = approvals.identity_of(call.definition) if call.definition else call.method
+        about = approvals.identity_of(call.definition) if call.definition else (call.method, call.name)
         while left := approvals.unsettled(server, about, objections, call.conversation, approved):
             request = approvals.call_request(server, call.name, left, call.arguments, call.conversation, call)
             if not await self._link.while_open(partial(approvals.settle, server, request)):

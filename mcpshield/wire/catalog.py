@@ -4,7 +4,6 @@ import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from glob import escape
 
@@ -18,7 +17,7 @@ from mcpshield.store.records import Request
 from mcpshield.verdicts import Json
 from mcpshield.wire.link import Link
 from mcpshield.wire.methods import SKILLS
-from mcpshield.wire.pages import ListingRefusedError, Pages, fetch
+from mcpshield.wire.pages import Pages, fetch
 from mcpshield.wire.review import Holds, Review
 
 _FIRST_CALLS = 10
@@ -52,6 +51,10 @@ class Catalog:
         self.moment = 0
         # Resources are listed page by page, so only the held ones are remembered.
         self.held_resources: Holds = {}
+        # The tools that the client has been sent, and how often it is about to list only to validate the
+        # result of another.
+        self.shown: set[str] = set()
+        self.validations = 0
         self._server = server
         self._link = link
         self._keeper = server.core.keeper
@@ -90,8 +93,9 @@ class Catalog:
             return listing
 
     async def judge(self, kind: Kind, listing: Listing) -> None:
+        generation = self._keeper.generation
         listing.holds = await self.review.judge(kind, listing.definitions)
-        listing.generation = self._keeper.generation
+        listing.generation = generation
 
     async def _fetch(self, kind: Kind, params: Json) -> Listing:
         life = self._server.policy.limits.recheck_seconds
@@ -99,7 +103,7 @@ class Catalog:
         try:
             listing.pages = await fetch(self._server, self._link, kind, params, self._pages[kind])
         except CheckError as error:
-            listing.failure = error
+            listing.failure, listing.expires = error, time.monotonic() + life
         else:
             self._pages[kind] = listing.pages
             for page in listing.pages.values():
@@ -171,11 +175,12 @@ class Catalog:
         listing = Listing(0, 0, 0)
         if wanted:
             last = self.listings.get(kind)
-            if not (
-                last and isinstance(last.failure, ListingRefusedError) and time.monotonic() < last.expires
-            ):
-                with suppress(ListingRefusedError):
+            if not (last and last.failure and time.monotonic() < last.expires):
+                try:
                     return await self.latest(kind)
+                except CheckError as error:
+                    if error is not self.listings[kind].failure or self._link.ended:
+                        raise
             listing.definitions = [each for page in self._pages[kind].values() for each in page.definitions]
             listing.by_name = {definition.name: definition for definition in listing.definitions}
             await self.judge(kind, listing)

@@ -14,6 +14,7 @@ from mcp.shared.inbound import MCP_METHOD_HEADER, MCP_PROTOCOL_VERSION_HEADER
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp.types import JSONRPCNotification, JSONRPCRequest
 
+from mcpshield.conversation import Conversation
 from mcpshield.errors import CheckError
 from mcpshield.messages import Call
 from mcpshield.verdicts import Json
@@ -30,6 +31,8 @@ class Exchange(msgspec.Struct):
     call: Call | None = None
     # The request is the SDK's one repeat after a header mismatch.
     repeat: bool = False
+    # Whose request it is, if it is no call.
+    conversation: Conversation | None = None
     # The server got the request.
     ran: bool = True
 

@@ -1,6 +1,7 @@
 """The write stream. Its checks run in the caller's own task, so a slow one holds up nobody else."""
 
 import time
+from contextlib import suppress
 from typing import Self
 
 import anyio
@@ -9,13 +10,14 @@ from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCNotification, JSONRPCRequest
 
 from mcpshield.core import logger
+from mcpshield.errors import CheckError
 from mcpshield.messages import Call
 from mcpshield.server import Server
 from mcpshield.wire import replies
 from mcpshield.wire.calls import UNKNOWN, Calls, rewritten
 from mcpshield.wire.catalog import Catalog
 from mcpshield.wire.incoming import Incoming
-from mcpshield.wire.link import Exchange, Link
+from mcpshield.wire.link import GONE, Exchange, Link
 from mcpshield.wire.listings import answer_listing
 from mcpshield.wire.methods import CALLS, CANCELLED, HANDSHAKES, LISTINGS
 from mcpshield.wire.pages import ListingRefusedError
@@ -33,26 +35,39 @@ class Outgoing:
         self._payloads = payloads
         self._reader = reader
         self._core = server.core
+        self._listing: dict[int | str, anyio.CancelScope] = {}
 
     async def send(self, item: SessionMessage, /) -> None:
-        message, link = item.message, self._link
+        message = item.message
         if isinstance(message, JSONRPCRequest):
-            link.latest = item
-            exchange, forward = Exchange(message), None
-            try:
-                forward = await self._check(item, exchange)
-            except Exception as error:
-                forward = await self._stop(item, exchange, error)
-            finally:
-                if exchange.call is not None and exchange.call.states.undo:
-                    _settle_reservations(exchange.call, sent=forward is not None)
-            if forward is None:
-                return
-            item = forward
-            link.pending[coerce_request_id(message.id)] = exchange
-        elif isinstance(message, JSONRPCNotification) and not self._may_notify(message):
-            return
-        await link.write.send(item)
+            self._link.latest = item
+            # The client's read timeout starts when this returns. A listing that can wait for nobody's
+            # answer goes on in a task, so that the timeout covers it.
+            if message.method in LISTINGS and self._core.approver is None:
+                scope = self._listing[coerce_request_id(message.id)] = anyio.CancelScope()
+                self._link.tasks.start_soon(self._list, item, message, scope)
+            else:
+                await self._request(item, message)
+        elif not isinstance(message, JSONRPCNotification) or self._may_notify(message):
+            await self._link.write.send(item)
+
+    async def _list(self, item: SessionMessage, request: JSONRPCRequest, scope: anyio.CancelScope) -> None:
+        with scope, suppress(*GONE):
+            await self._request(item, request)
+        self._listing.pop(coerce_request_id(request.id), None)
+
+    async def _request(self, item: SessionMessage, request: JSONRPCRequest) -> None:
+        exchange, forward = Exchange(request), None
+        try:
+            forward = await self._check(item, exchange)
+        except Exception as error:
+            forward = await self._stop(item, exchange, error)
+        finally:
+            if exchange.call is not None and exchange.call.states.undo:
+                _settle_reservations(exchange.call, sent=forward is not None)
+        if forward is not None:
+            self._link.pending[coerce_request_id(request.id)] = exchange
+            await self._link.write.send(forward)
 
     async def _check(self, item: SessionMessage, exchange: Exchange) -> SessionMessage | None:
         """What to forward, or `None` if the request has been answered here."""
@@ -78,6 +93,8 @@ class Outgoing:
             server.check_standing()
         if request.method.startswith("tasks/") and "taskId" in (request.params or {}):
             exchange.call = self._call_behind((request.params or {})["taskId"])
+        with suppress(CheckError):  # Only a call has to belong to a conversation.
+            exchange.conversation = self._core.conversations.current()
         return item
 
     def _call_behind(self, task: object) -> Call:
@@ -113,12 +130,14 @@ class Outgoing:
         return None
 
     def _may_notify(self, message: JSONRPCNotification) -> bool:
-        if message.method == CANCELLED:  # The server hears nothing of a request that it never got.
-            id = (message.params or {}).get("requestId")
-            return (
-                isinstance(id, int | str) and self._link.pending.pop(coerce_request_id(id), None) is not None
-            )
-        return message.method not in CALLS
+        if message.method != CANCELLED:
+            return message.method not in CALLS
+        if not isinstance(id := (message.params or {}).get("requestId"), int | str):
+            return False
+        if listing := self._listing.get(coerce_request_id(id)):
+            listing.cancel()
+        # The server hears nothing of a request that it never got.
+        return self._link.pending.pop(coerce_request_id(id), None) is not None
 
     async def aclose(self) -> None:
         await self._link.write.aclose()

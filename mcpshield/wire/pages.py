@@ -68,6 +68,8 @@ async def fetch(
             if not isinstance(reply.message, JSONRPCResponse):
                 raise ListingRefusedError(kind, reply)
             page = await read_page(server, kind, reply.message.result, next(earlier, None))
+            if cursor == "" and None in pages and page.packed == pages[None].packed:
+                return pages  # This server means "no more" by an empty cursor, and has started over.
             pages[cursor] = page
             total, size = total + len(page.definitions), size + len(page.packed)
             if total > bounds.definitions:

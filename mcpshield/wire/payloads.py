@@ -24,6 +24,7 @@ from mcpshield.wire.pages import define
 from mcpshield.wire.review import Review
 
 _MOST_TASKS = 10_000
+_MOST_QUESTIONS = 100
 
 
 class Payloads:
@@ -94,6 +95,8 @@ class Payloads:
     def _questions(self, call: Call, requests: Any) -> Steps[Json]:
         if not isinstance(requests, dict) or not all(isinstance(each, dict) for each in requests.values()):
             raise limits.malformed("`inputRequests` is not a table of requests")
+        if len(requests) > _MOST_QUESTIONS:
+            raise limits.malformed(f"it has over {_MOST_QUESTIONS} input requests")
         checked = {}
         for key, request in requests.items():
             method, params = request.get("method"), request.get("params") or {}
@@ -112,7 +115,11 @@ class Payloads:
 
     def _result(self, call: Call, result: Json) -> Steps[Json]:
         server = self._server
-        if call.method != "tools/call" and "error" not in result and server.pins_content(call):
+        if (
+            call.method != "tools/call"
+            and ("messages" in result or "contents" in result)
+            and server.pins_content(call)
+        ):
             yield self._pin_content(call, result)
         final, objections = yield from self._chain.check_payload("check_result", call, result)
         if objections:
@@ -130,7 +137,9 @@ class Payloads:
     async def _pin_content(self, call: Call, result: Json) -> None:
         release_turn()
         content = {key: value for key, value in result.items() if key not in PLUMBING and key != "_meta"}
-        if hold := await self._review.admit(define(self._server, "content", call.name, content)):
+        if hold := await self._review.admit(
+            define(self._server, "content", call.name, content | {"of": call.name})
+        ):
             raise StoppedError(hold.rule, hold.id)
         self._server.check_standing()
 

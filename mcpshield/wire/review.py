@@ -45,11 +45,19 @@ class Review:
             and self._statuses.get(request.id) in ("new", "pending")
         )
 
-    async def offer(self, request: Request) -> bool:
-        """Put a held definition to the approver, once. True if it may have been approved."""
-        await self._link.while_open(partial(approvals.offer, self._server.core, request))
-        self._statuses[request.id] = "offered"
-        return not self._server.view.grants.isdisjoint(request.grants)
+    async def offer(self, request: Request) -> None:
+        """Put a held definition to the approver, once."""
+        answered = await self._link.while_open(partial(approvals.offer, self._server.core, request))
+        self._statuses |= dict.fromkeys(answered, "offered")
+
+    async def offer_all(self, requests: Iterable[Request | None]) -> bool:
+        """Put each of them that can be to the approver. True if there was one."""
+        offered = False
+        for request in requests:
+            if request and self.can_offer(request):
+                await self.offer(request)
+                offered = True
+        return offered
 
     async def admit(self, definition: Definition) -> Request | None:
         """Judge a definition that arrives alone, asking the approver if need be. Gives its hold."""

@@ -6,7 +6,15 @@ from typing import Any
 import anyio
 from mcp.shared.dispatcher import coerce_request_id
 from mcp.shared.message import SessionMessage
-from mcp.types import URL_ELICITATION_REQUIRED, ErrorData, JSONRPCError, JSONRPCNotification, JSONRPCRequest
+from mcp.types import (
+    HEADER_MISMATCH,
+    URL_ELICITATION_REQUIRED,
+    ErrorData,
+    JSONRPCError,
+    JSONRPCNotification,
+    JSONRPCRequest,
+)
+from msgspec.structs import replace
 
 from mcpshield.chain import Steps
 from mcpshield.errors import CheckError, StoppedError
@@ -33,6 +41,7 @@ class Routes:
     ) -> None:
         self._server = server
         self._link = link
+        self._catalog = catalog
         self._review = catalog.review
         self._calls = calls
         self._payloads = payloads
@@ -46,8 +55,12 @@ class Routes:
         if call is not None and (method in CALLS or method == "tasks/result"):
             self._server.check_standing()
             final = yield from payloads.result(call, payload)
-            if failed or "requestState" in payload or "inputRequests" in payload:
-                yield from self._follow_up(exchange, call, payload)
+            if failed:
+                yield from self._after_error(exchange, message.error)
+            elif "requestState" in payload or "inputRequests" in payload:
+                self._calls.expect_round(exchange, payload)
+            elif method == "tools/call" and call.name not in self._catalog.shown and not final.get("isError"):
+                self._catalog.validations += 1
             # A read that the client cached would reach another conversation unseen.
             if method == "resources/read" and final.get("ttlMs") and self._server.core.enforcing:
                 final = {**final, "ttlMs": 0}
@@ -58,11 +71,9 @@ class Routes:
         elif method == "skills/get" and not failed:
             yield self._admit_skill(payload.get("skill"))
             rest = {key: value for key, value in payload.items() if key != "skill"}
-            final = payload | (
-                yield from payloads.message("check_reply", payloads.concerning(method, rest, None))
-            )
+            final = payload | (yield from self._other_reply(exchange, rest))
         else:
-            final = yield from payloads.message("check_reply", payloads.concerning(method, payload, None))
+            final = yield from self._other_reply(exchange, payload)
         if final is payload:
             return item
         if failed and "error" in final:
@@ -94,14 +105,19 @@ class Routes:
             return getattr(self._link.pending.get(coerce_request_id(token)), "call", None)
         return self._payloads.tasks.get(str(params["taskId"])) if "taskId" in params else None
 
-    def _follow_up(self, exchange: Exchange, call: Call, payload: Json) -> Steps[None]:
-        error = payload.get("error")
-        if isinstance(error, dict) and error.get("code") == URL_ELICITATION_REQUIRED:
-            data = error.get("data")
-            for params in data.get("elicitations") or () if isinstance(data, dict) else ():
-                question = self._payloads.concerning("elicitation/create", dict(params), call)
+    def _after_error(self, exchange: Exchange, error: ErrorData) -> Steps[None]:
+        if error.code == HEADER_MISMATCH:
+            self._calls.expect_repeat(exchange)
+        elif error.code == URL_ELICITATION_REQUIRED and isinstance(error.data, dict):
+            for params in error.data.get("elicitations") or ():
+                question = self._payloads.concerning("elicitation/create", dict(params), exchange.call)
                 yield from self._payloads.message("check_server_message", question)
-        self._calls.expect_more(exchange, payload)
+
+    def _other_reply(self, exchange: Exchange, payload: Json) -> Steps[Json]:
+        message = self._payloads.concerning(exchange.request.method, payload, None)
+        if exchange.conversation is not None:
+            message = replace(message, conversations=(exchange.conversation,))
+        return self._payloads.message("check_reply", message)
 
     def _handshake(self, method: str, result: Json) -> Steps[Json]:
         server, capabilities = self._server, result.get("capabilities")

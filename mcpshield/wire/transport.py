@@ -8,7 +8,7 @@ from types import TracebackType
 import anyio
 
 from mcpshield import approvals
-from mcpshield.core import Core
+from mcpshield.core import Core, shown
 from mcpshield.detect.definitions import scan_definition
 from mcpshield.detect.text import scan_text
 from mcpshield.errors import CheckError, ServerHeldError, StoppedError
@@ -108,7 +108,9 @@ async def _admit(server: Server) -> None:
     except CheckError as error:
         stopped = await core.fail(error, server.name, server.name)
         if core.enforcing or error.rule == "disabled":
-            raise ServerHeldError(f"{stopped} Server {server.name!r} was not started: {error}") from error
+            raise ServerHeldError(
+                f"{stopped} Server {server.name!r} was not started: {shown(str(error))}"
+            ) from None
 
 
 @asynccontextmanager

@@ -110,6 +110,8 @@ async def test_malformed_lines_and_a_death_give_clear_errors(description):
         for reply in ('"result":"text"}', '"result":{"content":[', f'"result":{{"a":{deep}}}}}'):
             with pytest.raises(MCPError, match="mcpshield: a message is malformed"):
                 await client.call_tool("get_trouble", {"line": f'{{"jsonrpc":"2.0","id":ID,{reply}'})
+        with pytest.raises(MCPError, match="malformed"):
+            await client.call_tool("get_trouble", {"line": f'{{"jsonrpc":"2.0","result":{deep},"id":ID}}'})
         with pytest.raises(MCPError, match="Connection closed"):
             await client.call_tool("get_trouble", {"line": ""})
     assert ["malformed" in str(error) and "Ignore" not in repr(error) for error in seen] == [True]

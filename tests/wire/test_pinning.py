@@ -176,7 +176,7 @@ async def test_the_baseline_covers_every_page_of_every_kind_and_a_failed_kind_is
 async def test_a_kind_that_never_answers_is_sealed_empty():
     server = two_tools()
     server.handlers["prompts/list"] = None
-    async with connect(memory_shield("limits.hook_seconds = 3"), server) as client:
+    async with connect(memory_shield("limits.hook_seconds = 2"), server) as client:
         assert await names(client) == ["get_fact", "get_time"]
 
 
