@@ -117,8 +117,10 @@ async def load(
 
 
 @asynccontextmanager
-async def gateway(upstream: str, state: Path) -> AsyncIterator[tuple[str, psutil.Process]]:
-    (policy := state / "team.toml").write_text(f'servers.notes.url = "{upstream}"\nroles.agent.tools = ["*"]')
+async def gateway(upstream: str, state: Path, limits: str) -> AsyncIterator[tuple[str, psutil.Process]]:
+    (policy := state / "team.toml").write_text(
+        f'servers.notes.url = "{upstream}"\nroles.agent.tools = ["*"]\n{limits}'
+    )
     words = ["-m", "mcpshield", "gateway", "--policy", str(policy), "--store", str(state), "--port", "0"]
     process = await asyncio.create_subprocess_exec(sys.executable, *words, stderr=asyncio.subprocess.PIPE)
     try:
@@ -131,20 +133,30 @@ async def gateway(upstream: str, state: Path) -> AsyncIterator[tuple[str, psutil
 
 
 async def rows(options: Options) -> AsyncIterator[Row]:
+    # Each conversation indexes what it reads, up to a bound. One that is soon reached shows any other growth.
+    cases = {"": "", ", 8 KB indexes": "limits.conversation_bytes = 8192"}
+    for case in options.pick([""], cases):
+        async for each in _rows(options, f"gateway{case}", cases[case]):
+            yield each
+
+
+async def _rows(options: Options, name: str, limits: str) -> AsyncIterator[Row]:
     clients, seconds = options.pick((20, 4), (CLIENTS, 60))
+    quarter, alone = seconds // 4, "the upstream alone"
     async with servers.target("http", [servers.READ], options.corpus) as upstream:
         with tempfile.TemporaryDirectory() as state:
             store = open_store(state)
             tokens = [create_token(store, f"client{n}", "agent") for n in range(clients)]
-            async with gateway(upstream, Path(state)) as (url, process):
-                own_rate, own_time, _ = await load(upstream, ["none"] * clients, seconds // 4, process)
+            async with gateway(upstream, Path(state), limits) as (url, process):
+                own_rate, own_time, _ = await load(upstream, ["none"] * clients, quarter, process)
                 rate, median, memory = await load(url, tokens, seconds, process)
-    name, quarter = f"gateway, {clients} clients for {seconds} s, no errors", seconds // 4
-    yield row(name, [rate], [own_rate], "the upstream alone", unit="calls/s")
-    yield row("gateway, median call under that load", [median], [own_time], "the upstream alone")
+    yield row(
+        f"{name}, {clients} clients for {seconds} s, no errors", [rate], [own_rate], alone, unit="calls/s"
+    )
+    yield row(f"{name}, median call under that load", [median], [own_time], alone)
     last, second = (statistics.mean(part) for part in (memory[-quarter:], memory[quarter : 2 * quarter]))
     yield row(
-        "gateway, memory in the last quarter", [last], [second], "the second quarter", unit="B", most=1.05
+        f"{name}, memory in the last quarter", [last], [second], "the second quarter", unit="B", most=1.05
     )
 
 
