@@ -14,7 +14,7 @@ import msgspec
 from benchmarks.chart import chart
 from benchmarks.harness import Options, Row, amount
 
-GROUPS = ("chain", "pinning", "calls", "results", "startup", "cli", "scan", "middleware")
+GROUPS = ("chain", "pinning", "calls", "results", "startup", "cli", "scan", "proxy", "gateway", "middleware")
 
 
 class Run(msgspec.Struct):
