@@ -14,7 +14,7 @@ MCPS ?= $(OLDEST_MCP) mcp
 MCP ?= mcp
 TESTS ?=
 
-.PHONY: demo test lint frameworks oldest matrix node conformance benchmarks
+.PHONY: demo test lint installed frameworks oldest matrix node conformance benchmarks
 
 demo: $(VENV)/.installed
 	@$(BIN)/mcpshield demo
@@ -27,6 +27,15 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The demo runs outside the checkout, installed from a built wheel and from the last commit's git URL.
+installed: $(VENV)/.installed-dev
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
+	$(BIN)/python -m build -o "$$work" >/dev/null; \
+	for source in "$$work"/*.whl "git+file://$(CURDIR)"; do \
+		rm -rf "$$work/env"; $(call create,"$$work/env"); $(call install,"$$work/env") "$$source"; \
+		(cd "$$work" && env/bin/mcpshield demo >out && grep "call 4  mcpshield: stopped" out); \
+	done
 
 # The real agent frameworks, through the shield. They pin versions, so they get their own environment.
 frameworks: $(FRAMEWORKS)/.installed-frameworks
