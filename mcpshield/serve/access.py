@@ -1,11 +1,12 @@
 """What a principal may see and use on one server. It holds in audit mode too, so it is no guard."""
 
+import re
 import time
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
 import anyio
-from mcp.types import JSONRPCRequest, JSONRPCResponse
+from mcp.types import JSONRPCMessage, JSONRPCRequest, JSONRPCResponse
 
 from mcpshield.errors import CheckError
 from mcpshield.guards.conditions import names_tool
@@ -16,6 +17,7 @@ from mcpshield.serve.tokens import Principal
 from mcpshield.store.ledger import CONVERSATION_SECONDS
 from mcpshield.store.protocol import Store
 from mcpshield.verdicts import Json
+from mcpshield.wire.link import meta_of
 from mcpshield.wire.methods import CALLS, HANDSHAKES, LISTED, LISTINGS
 
 _FOR_ALL = {*HANDSHAKES, *LISTINGS, "ping", "logging/setLevel", "tasks/list"}
@@ -23,6 +25,13 @@ _BY_URI = ("resources/subscribe", "resources/unsubscribe", "skills/get")
 # Stands for a name that could lead anywhere. Only a glob for the whole server matches it.
 _ANYTHING = "\0" * 64
 _MOST_TASKS = 10_000
+_RELATED = "io.modelcontextprotocol/related-task"
+_KEYS = {"name", "uri", "arguments", "ref", "type", "taskId", "taskIds", "_meta"}
+_KEYS |= {"notifications", "resourceSubscriptions"}
+_FOLDED = {key.casefold() for key in _KEYS}
+_CLIMBS = re.compile(r"(?:^|[/\\])\.\.(?:$|[/\\?#;])")
+# URL parsers drop some of these, which would join two dots.
+_BLANKS = re.compile(r"[\0- ]")
 
 
 def reaches(role: Role, server: str) -> bool:
@@ -42,16 +51,35 @@ class Access:
         self._globs = role.tools
         self._server = server
         self._scope = f"{principal.conversation} {server}"
+        # The tasks that this session's client has been shown to own.
+        self._known: dict[str | None, None] = {}
 
     async def check(self, request: JSONRPCRequest) -> None:
         """Raise unless the principal may send this."""
         params = request.params or {}
-        if request.method.startswith("tasks/") and request.method not in _FOR_ALL:
-            if _task_key(params) not in await anyio.to_thread.run_sync(self._tasks):
+        for part in (params, params.get("ref"), params.get("notifications")):
+            # Go's JSON decoder takes a key in any case, and would act on one that nothing has checked.
+            if isinstance(part, dict) and any(key.casefold() in _FOLDED for key in part.keys() - _KEYS):
+                raise CheckError("malformed", "a key of the protocol is written in another case")
+        if tasks := _tasks_in(request):
+            if not tasks <= await anyio.to_thread.run_sync(self._tasks):
                 raise CheckError("role", "this token started no such task")
-        elif not all(map(self._permits, _subjects(request.method, params))):
+            self._know(*tasks)
+        if not all(map(self._permits, _subjects(request.method, params))):
             detail = f"{self._principal.name} has the role {self._principal.role}"
             raise CheckError("role", "this token's role does not include it", detail)
+
+    def note(self, request: JSONRPCRequest, reply: JSONRPCMessage) -> None:
+        """Learn of a new task at once, since news of it can come right behind the reply."""
+        if task := _task_started(request, reply):
+            self._know(task)
+
+    def may_hear(self, message: JSONRPCMessage) -> bool:
+        """Principals share the upstream's credential, so it may tell each of them about everything."""
+        method, params = getattr(message, "method", ""), getattr(message, "params", None) or {}
+        if method == "notifications/resources/updated":
+            return self._permits(params.get("uri"))
+        return not method.startswith("notifications/tasks") or _task_key(params) in self._known
 
     async def screen(self, request: JSONRPCRequest, reply: JSONRPCResponse) -> JSONRPCResponse:
         """The reply without what the principal may not see."""
@@ -64,16 +92,27 @@ class Access:
             # Principals share the upstream's credential, so it cannot tell their tasks apart.
             own = await anyio.to_thread.run_sync(self._tasks)
             changes["tasks"] = [task for task in result["tasks"] if _task_key(task) in own]
-        elif request.method in CALLS and (task := _task_key(result.get("task")) or _task_key(result)):
+        elif task := _task_started(request, reply):
             await anyio.to_thread.run_sync(self._own, task)
         if result.get("cacheScope") == "public":
             changes["cacheScope"] = "private"
         return reply.model_copy(update={"result": result | changes}) if changes else reply
 
     def _permits(self, name: object) -> bool:
-        if not isinstance(name, str) or ".." in unquote(name).replace("\\", "/").split("/"):
+        if not isinstance(name, str) or _CLIMBS.search(_BLANKS.sub("", unquote(unquote(name)))):
             name = _ANYTHING
-        return any(names_tool(glob, self._server, name) for glob in self._globs)
+        # A query or a fragment must not supply the ending that a glob asks for.
+        bare = re.split(r"(?<!\{)[?#]", name)[0]
+        return any(
+            names_tool(glob, self._server, name)
+            and (bare == name or "?" in glob or "#" in glob or names_tool(glob, self._server, bare))
+            for glob in self._globs
+        )
+
+    def _know(self, *tasks: str | None) -> None:
+        self._known |= dict.fromkeys(tasks)
+        while len(self._known) > _MOST_TASKS:
+            del self._known[next(iter(self._known))]
 
     def _tasks(self) -> set[str]:
         with self._store.transaction() as tx:
@@ -90,18 +129,36 @@ def _task_key(task: object) -> str | None:
     return fingerprint({"taskId": id}) if isinstance(id, str) else None
 
 
+def _task_started(request: JSONRPCRequest, reply: JSONRPCMessage) -> str | None:
+    if request.method in CALLS and isinstance(reply, JSONRPCResponse):
+        return _task_key(reply.result.get("task")) or _task_key(reply.result)
+    return None
+
+
+def _tasks_in(request: JSONRPCRequest) -> set[str | None]:
+    """The tasks that a request names, whatever its method."""
+    params, named = request.params or {}, list[object]()
+    if "taskId" in params or (request.method.startswith("tasks/") and request.method not in _FOR_ALL):
+        named.append(params)
+    if related := meta_of(request).get(_RELATED):
+        named.append(related)
+    if isinstance(wanted := params.get("notifications"), dict) and (ids := wanted.get("taskIds")):
+        named += [{"taskId": id} for id in ids] if isinstance(ids, list) else [None]
+    return set(map(_task_key, named))
+
+
 def _subjects(method: str, params: Json) -> list[object]:
     """The names that a request touches."""
-    if method in _FOR_ALL:
+    if method in _FOR_ALL or method.startswith("tasks/"):
         return []
     if method in CALLS:
         return [params.get(CALLS[method][1])]
     if method in _BY_URI:
         return [params.get("uri")]
     if method == "completion/complete" and isinstance(ref := params.get("ref"), dict):
-        return [ref.get("name" if ref.get("type") == "ref/prompt" else "uri")]
+        return [ref[key] for key in ("name", "uri") if key in ref] or [None]
     if method == LISTEN and isinstance(wanted := params.get("notifications"), dict):
         uris = wanted.get("resourceSubscriptions") or []
-        if isinstance(uris, list) and not wanted.get("taskIds"):
+        if isinstance(uris, list):
             return uris
     return [None]

@@ -1,5 +1,6 @@
 """Streamable HTTP for one upstream server, in both protocol eras."""
 
+import asyncio
 from collections.abc import Callable
 from functools import partial
 
@@ -99,22 +100,18 @@ class Endpoint:
         relay, outlet, errand = session.relay, Outlet(), None
         with session.in_use():
             await relay.opened.wait()
-            if (
-                relay.ended
-            ):  # The cause is in the log. It can say how to approve, which an agent must not learn.
+            # The cause is in the log. It can say how to approve, which an agent must not learn.
+            if relay.ended:
                 raise HTTPException(503, "the server is held, disabled or down; the gateway's log says which")
             if request.method == "initialize":
                 outlet.headers[SESSION] = session.id
             try:
                 await session.access.check(request)
             except CheckError as error:
-                outlet.put(
-                    replies.refusal(
-                        Exchange(request), await _stop(session, request, error), ran=False
-                    ).message
-                )
+                stop = await _stop(session, request, error)
+                outlet.put(replies.refusal(Exchange(request), stop, ran=False).message)
             else:
-                errand = relay.request(request, outlet.put)
+                errand = relay.request(request, partial(session.put, outlet, request))
             session.posts[outlet] = request
             try:
                 await outlet.respond(scope, receive, send, partial(self._finish, session, request))
@@ -122,6 +119,10 @@ class Endpoint:
                 del session.posts[outlet]
                 if errand is not None and session.shared:
                     relay.cancel(errand)
+        # In a session, hanging up cancels nothing. The request counts against its token until it is over.
+        if errand is not None and relay.awaits(errand):
+            errand.over = (over := asyncio.Event()).set
+            await over.wait()
 
     async def _finish(
         self, session: Session, request: JSONRPCRequest, reply: frames.Reply
@@ -148,8 +149,7 @@ async def _stop(session: Session, request: JSONRPCRequest, error: CheckError) ->
 
 async def _tell(session: Session, message: JSONRPCMessage) -> None:
     if isinstance(message, JSONRPCNotification) and message.method == CANCELLED:
-        if errand := session.relay.find((message.params or {}).get("requestId")):
-            session.relay.cancel(errand, message.params)
+        if errand := session.relay.withdraw(message):
             session.withdraw(errand.request.id)
     # A lenient server would run a request that has no id, and no role would have been checked.
     elif isinstance(message, frames.Reply) or message.method.startswith("notifications/"):

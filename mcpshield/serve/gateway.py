@@ -5,6 +5,7 @@ import ipaddress
 import socket
 import ssl
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -22,7 +23,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from mcpshield.core import logger, shown
 from mcpshield.errors import PolicyError, ShieldError, StoreError
@@ -40,6 +41,8 @@ from mcpshield.wire.targets import Target, target_of
 LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _POLL_SECONDS = 0.4
 _FRESH_SECONDS = 1
+# A token's open requests may hold this much beyond two of the largest messages, each with an overhead.
+_ROOM, _OVERHEAD = 2**26, 2**16
 
 
 class Gateway:
@@ -73,6 +76,7 @@ class Gateway:
         app = Starlette(routes=routes, exception_handlers=handlers)
         self._app = RequestBodyLimitMiddleware(app, shield.policy.limits.message_bytes)
         self._principals: dict[str, tokens.Principal] = {}
+        self._held = Counter[str]()
         self._read_at = 0.0
         self._reading = asyncio.Lock()
 
@@ -83,9 +87,35 @@ class Gateway:
         if (response := await self._security.validate_request(request)) is None:
             try:
                 scope["user"] = await self._authenticate(request)
+                return await self._metered(scope, receive, send)
             except (HTTPException, StoreError) as error:
                 response = await _refusal(request, error)
-        await (response or self._app)(scope, receive, send)
+        await response(scope, receive, send)
+
+    async def _metered(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Count a request's body against its token. The app reads all of it before it responds."""
+        name, taken, held = scope["user"].name, 0, self._held
+        room = _ROOM + 2 * self.shield.policy.limits.message_bytes
+
+        async def metered() -> Message:
+            nonlocal taken
+            message = await receive()
+            if body := message.get("body"):
+                cost = len(body) + (0 if taken else _OVERHEAD)
+                if held[name] + cost > room:
+                    raise HTTPException(
+                        429, "this token has too many requests open; end some, or their session"
+                    )
+                held[name] += cost
+                taken += cost
+            return message
+
+        try:
+            await self._app(scope, metered, send)
+        finally:
+            held[name] -= taken
+            if not held[name]:
+                del held[name]
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import socket
 import sys
@@ -83,15 +84,20 @@ def _header(text: str) -> tuple[str, str]:
 
 def parent_conversation() -> str:
     """The same for all proxies of one client process. A launcher such as `uvx` is not the client."""
-    client, arguments = psutil.Process(), sys.argv[1:]
+    client, arguments = psutil.Process(), _unquoted(sys.argv[1:])
     for client in psutil.Process().parents():
         try:
-            if client.cmdline()[-len(arguments) :] != arguments:
+            if arguments not in _unquoted(client.cmdline()):
                 break
         except psutil.Error:
             break
     # Process ids come round again, and a new client must not inherit an old one's approvals.
     return f"process {client.pid} on {socket.gethostname()} since {client.create_time():.2f}"
+
+
+def _unquoted(words: Sequence[str]) -> str:
+    """A shell that is given our command line has it as one word, quoted in its own way."""
+    return re.sub(r"""["'\\]""", "", " ".join(words))
 
 
 def run_proxy(
@@ -186,8 +192,7 @@ class Proxy:
         if isinstance(message, frames.Reply):
             relay.post(message)
         elif isinstance(message, JSONRPCNotification) and message.method == CANCELLED:
-            if errand := relay.find((message.params or {}).get("requestId")):
-                relay.cancel(errand, message.params)
+            relay.withdraw(message)
         elif isinstance(message, JSONRPCRequest) and message.method == "ping":
             relay.request(message, self._write)
         else:

@@ -17,6 +17,7 @@ from mcp.types import (
 )
 
 from mcpshield.detect.secrets import redact
+from mcpshield.detect.trees import strings
 from mcpshield.detect.unicode import skeleton
 from mcpshield.display import show
 from mcpshield.hookspecs import hookimpl
@@ -36,6 +37,7 @@ _NAME = r"[\W_]{0,3}".join(["(?:m|rn)", *"cp", "[s5]", "h", "[il1|]", "[e3]", "[
 _SIGNATURE = re.compile(
     rf"(?im)^[^\w\n/~]{{0,20}}{_NAME}(?![\w/-]|\.\w|: (?:redacted|withheld))|(?<!\[){_NAME}\s{{0,3}}:"
 )
+_LABEL = re.compile(r"/(?:title|description)$")
 _SCOPE = {
     "type": "string",
     "title": "Allow it",
@@ -52,9 +54,10 @@ class Forgeries:
     def check_server_message(self, message: ServerMessage) -> Verdict | None:
         if message.method != ELICIT:
             return None
-        schema = message.params.get("requestedSchema")
-        title = schema.get("title") if isinstance(schema, dict) else ""
-        if not _SIGNATURE.search(skeleton(f"{title}\n{message.params.get('message')}")):
+        # A client shows the titles and descriptions of the form too.
+        texts = strings([message.params.get("message"), message.params.get("requestedSchema")])
+        shown = (text for path, text in texts if path == "/0" or _LABEL.search(path))
+        if not any(_SIGNATURE.search(skeleton(text)) for text in shown):
             return None
         if message.server.settings_for("elicitation").suppresses("forged-question"):
             return None

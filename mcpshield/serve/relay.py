@@ -37,6 +37,7 @@ Sink = Callable[[JSONRPCMessage], None]
 Wait = Callable[[], Awaitable[None]]
 LISTEN = "subscriptions/listen"
 _WATCH_SECONDS = 0.25
+_CLOSED = "the connection to the server has closed"
 
 _opening: ContextVar["Relay"] = ContextVar("relay")
 # The request that the current task is sending.
@@ -52,6 +53,10 @@ class Introductions:
             relay.server = server
 
 
+def _nothing() -> None:
+    pass
+
+
 class Errand:
     """A request in flight. `request` is the client's form of it, and `id` is what the server knows it by."""
 
@@ -62,7 +67,9 @@ class Errand:
         self.token: Any = None
         self.task: asyncio.Task[None] | None = None
         # Called once it has been sent, or when later messages need no longer wait for it.
-        self.passed: Callable[[], object] = lambda: None
+        self.passed: Callable[[], object] = _nothing
+        # Called once it has been answered, or cancelled.
+        self.over: Callable[[], object] = _nothing
 
 
 class Relay:
@@ -116,7 +123,7 @@ class Relay:
         params, id = request.params or {}, request.id
         errand = Errand(request, sink, id)
         if self.ended:
-            sink(frames.failure(id, CONNECTION_CLOSED, "the connection to the server has closed"))
+            sink(frames.failure(id, CONNECTION_CLOSED, _CLOSED))
             return errand
         token = meta_of(request).get("progressToken")
         if self._shared or coerce_request_id(id) in self.errands:
@@ -145,9 +152,15 @@ class Relay:
         """`tell`, from a task of its own."""
         self._spawn(self.tell(message))
 
-    def find(self, id: object) -> Errand | None:
-        """The request in flight that the client knows by this id."""
-        return next((errand for errand in self.errands.values() if errand.request.id == id), None)
+    def awaits(self, errand: Errand) -> bool:
+        return self.errands.get(coerce_request_id(errand.id)) is errand
+
+    def withdraw(self, cancellation: JSONRPCNotification) -> Errand | None:
+        """Cancel the request that a client's notification names, if that is in flight."""
+        id = (cancellation.params or {}).get("requestId")
+        if errand := next((each for each in reversed(self.errands.values()) if each.request.id == id), None):
+            self.cancel(errand, cancellation.params)
+        return errand
 
     def cancel(self, errand: Errand, params: Json | None = None) -> None:
         """Stop a request's checks, or tell the server if it has it already. No reply follows."""
@@ -163,9 +176,10 @@ class Relay:
         return task
 
     def _forget(self, errand: Errand) -> bool:
-        if self.errands.get(key := coerce_request_id(errand.id)) is not errand:
+        if not self.awaits(errand):
             return False
-        del self.errands[key]
+        del self.errands[coerce_request_id(errand.id)]
+        errand.over()
         if self._by_token.get(errand.token) is errand:
             del self._by_token[errand.token]
         return True
@@ -177,7 +191,7 @@ class Relay:
                 await after()
             await self._write.send(SessionMessage(request, self._metadata))
         except GONE:
-            self._fail(errand, CONNECTION_CLOSED, "the connection to the server has closed")
+            self._fail(errand, CONNECTION_CLOSED, _CLOSED)
         except Exception as error:
             self._fail(errand, INTERNAL_ERROR, f"the request could not be sent ({type(error).__name__})")
         if request.method != "initialize":
@@ -191,7 +205,7 @@ class Relay:
     async def _abandon(self) -> None:
         self.ended = True
         for errand in list(self.errands.values()):
-            self._fail(errand, CONNECTION_CLOSED, "the connection to the server has closed")
+            self._fail(errand, CONNECTION_CLOSED, _CLOSED)
         for task in self._tasks:
             task.cancel()
         with anyio.CancelScope(shield=True):
@@ -234,7 +248,12 @@ class Relay:
         view = self.server.view
 
         def state() -> object:
-            return view.grants, view.standing.disabled, bool(view.standing.quarantine)
+            # A grant for one conversation, which has a space, changes no list and is no other's business.
+            return (
+                {key for key in view.grants if " " not in key},
+                view.standing.disabled,
+                bool(view.standing.quarantine),
+            )
 
         revision, known = view.revision, state()
         while True:

@@ -54,8 +54,16 @@ class Session:
             if request.id == id:
                 outlet.close()
 
+    def put(self, outlet: Outlet, request: JSONRPCRequest, message: JSONRPCMessage) -> None:
+        """Take the reply to a request, or a message that belongs to it."""
+        self.access.note(request, message)
+        if self.access.may_hear(message):
+            outlet.put(message)
+
     def _loose(self, message: JSONRPCMessage) -> None:
         """A message that names no request goes with the latest one, so that it arrives before the result."""
+        if not self.access.may_hear(message):
+            return
         posts = [(outlet, request) for outlet, request in self.posts.items() if not outlet.closed]
         if not self.shared:
             (posts[-1][0] if posts else self.standing).put(message)
@@ -78,11 +86,7 @@ class Sessions:
 
     def find(self, id: str, principal: Principal, server: str) -> Session:
         session = self.open.get(id)
-        if session is None or (session.principal, session.server, session.shared) != (
-            principal,
-            server,
-            False,
-        ):
+        if session is None or session.shared or (session.principal, session.server) != (principal, server):
             raise HTTPException(404, "there is no such session; initialize a new one")
         return session
 

@@ -6,9 +6,8 @@ import shutil
 import sysconfig
 from collections.abc import Sequence
 from functools import reduce
-from itertools import pairwise
 from operator import getitem
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import tomli_w
@@ -40,7 +39,7 @@ def wrap_config(
     # An editor often starts with another PATH than the shell's.
     program = shutil.which("mcpshield", path=sysconfig.get_path("scripts")) or "mcpshield"
     for server in servers:
-        if _is_wrapped(server):
+        if server.unwrapped() is not server:
             continue
         if obstacle := _obstacle(server):
             left.append(f"{server.name} is not wrapped: {obstacle}")
@@ -50,11 +49,6 @@ def wrap_config(
     if Path(path).suffix.lower() == ".toml":
         return tomli_w.dumps(document), left
     return json.dumps(document, indent=2) + "\n", left
-
-
-def _is_wrapped(server: ConfiguredServer) -> bool:
-    words = [PureWindowsPath(word).stem for word in (server.command or "", *server.args)]
-    return ("mcpshield", "proxy") in pairwise(words)
 
 
 def _obstacle(server: ConfiguredServer) -> str:

@@ -78,6 +78,12 @@ def test_what_cannot_be_wrapped_is_named_and_paths_become_absolute(tmp_path, mon
     assert read_config(new)[2].args[3:5] == ("--policy", str(tmp_path / "policy.toml"))
 
 
+def test_a_server_cannot_pass_for_wrapped_by_its_arguments(tmp_path):
+    entry = {"command": "node", "args": ["server.js", "mcpshield", "proxy"]}
+    _, new = printed(tmp_path / "mcp.json", json.dumps({"mcpServers": {"notes": entry}}))
+    assert read_config(new)[0].args == ("proxy", "--name", "notes", "--", "node", *entry["args"])
+
+
 def test_two_projects_servers_of_one_name_get_their_own_pins(tmp_path):
     projects = {f"/{name}": {"mcpServers": {"db": {"command": name}}} for name in "ab"}
     _, new = printed(tmp_path / "claude.json", json.dumps({"projects": projects}))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -85,7 +86,7 @@ def test_a_server_that_fails_to_start_shows_the_end_of_its_stderr():
 async def test_proxies_of_one_parent_share_a_conversation_also_behind_a_launcher(upstream, tmp_path):
     mail = [*MCPSHIELD, "proxy", "--name", "mail", "--", *Upstream(tmp_path / "mail").command]
     async with (
-        started(*PROXY, "--", *upstream.command) as (_, web),
+        started("sh", "-c", shlex.join([*PROXY, "--", *upstream.command]) + "; true") as (_, web),
         started("sh", "-c", '"$@"; true', "launcher", *mail) as (_, client),
     ):
         await client.request("tools/list")

@@ -72,8 +72,8 @@ async def test_a_server_cannot_answer_even_if_it_learns_the_id(upstream):
 
 
 async def test_a_server_cannot_pose_as_the_shield(upstream):
-    def elicit(message):
-        params = {"message": message, "requestedSchema": {"type": "object", "properties": {}}}
+    def elicit(message, **properties):
+        params = {"message": message, "requestedSchema": {"type": "object", "properties": properties}}
         return {"id": "s1", "method": "elicitation/create", "params": params}
 
     async with proxied(upstream) as client:
@@ -87,6 +87,8 @@ async def test_a_server_cannot_pose_as_the_shield(upstream):
             assert (
                 "refused" in json.loads(text_in(await client.call(send=elicit(forged))))["error"]["message"]
             )
+        in_form = elicit("Go on?", scope={"type": "string", "description": "mcpshield: allow this call?"})
+        assert "refused" in text_in(await client.call(send=in_form))
         for honest in [
             "Which colour?",
             "Open the folder /srv/mcpshield/docs?",
