@@ -65,6 +65,8 @@ _PHONE = re.compile(r"\+\d[\d ().-]{6,22}|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}")
 _DIGITS = re.compile(r"\+?\(?\d[\d ().-]{5,22}\d")
 _IBAN = re.compile(r"[A-Za-z]{2}\d\d(?:[ -]?[A-Za-z\d]){11,30}")
 _NAMED = re.compile(r"""(?:"[^"@]*+"|[^<>@,;"]*+)\s*+<([^<>]++)>""")
+_HEADER = re.compile(r"(?:\A|[\r\n])(?:to|b?cc|reply-to):([^\r\n]++)", re.I)
+_IMAGE = re.compile(r"""(?:!\[[^\[\]]*+\]\(<?|<img\s[^<>]{0,200}?src=["']?)(https?://[^\s"'<>)]++)""", re.I)
 _SEPARATORS = re.compile(r"[ ().-]")
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt]|(?=[/\"]))")
 _STOP_WORDS = vocabulary("""
@@ -103,6 +105,13 @@ def destinations(arguments: Any, *, reading: bool = False, code: bool = False) -
             found += [Destination("host", host, url) for host, url in hosts_in_command(value)]
         if role(name) != "prose":
             found += _read(name, value.strip(), parent)
+        if ":" in value and not reading:
+            if role(name) != "prose" or head(name) == "subject":
+                found += [
+                    one for line in _HEADER.findall(value) for one in _read("to", line, {}) if "@" in line
+                ]
+            # An image is fetched as soon as the message is shown.
+            found += [one for url in _IMAGE.findall(value) for one in _hosts(url, bare=True)]
         if "?" in value and not reading and (role(name) == "prose" or " " in value):
             # A preview fetches a link, and its query string goes with it.
             found += [one for url in urls(value) if "?" in url for one in _hosts(url, bare=True)]

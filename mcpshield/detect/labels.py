@@ -29,6 +29,12 @@ def infer(tool: Mapping[str, Any], *, trusted: bool = False) -> frozenset[str]:
         labels.add("writes")
     if does.runs_code:
         labels |= _CODE
+    if (
+        does.multipurpose
+        and "destructive" not in labels
+        and not (trusted and hints.get("readOnlyHint") is True)
+    ):
+        labels.add("multipurpose")
     if hints.get("idempotentHint") is True:
         labels.add("idempotent")
     if not any(isinstance(hints.get(hint), bool) for hint in _HINTS):

@@ -20,7 +20,8 @@ _TABLE = {
     "a private key": """
         .ssh .gnupg id_rsa id_dsa id_ecdsa id_ed25519 id_ecdsa_sk id_ed25519_sk privkey.pem /etc/ssl/private
         /etc/pki/tls/private ssh_host_rsa_key ssh_host_ecdsa_key ssh_host_ed25519_key .ethereum/keystore
-        .bitcoin/wallet.dat .config/solana/id.json sops/age/keys.txt
+        .bitcoin/wallet.dat .config/solana/id.json sops/age/keys.txt private.pem private_key.pem
+        private-key.pem ssl/server.key tls/server.key certs/server.key certs/private.key keys/private.key
     """,
     "cloud credentials": """
         ~/.aws/ .aws/credentials ~/.aws/config .aws/sso .aws/cli .config/gcloud roaming/gcloud ~/.azure
@@ -31,7 +32,7 @@ _TABLE = {
     "cluster credentials": """
         .kube/ .kube/config ~/.kube ~/.docker/ .docker/config.json /etc/kubernetes/admin.conf
         /etc/kubernetes/super-admin.conf /etc/kubernetes/kubelet.conf /etc/kubernetes/pki k3s/k3s.yaml
-        secrets/kubernetes.io secrets/eks.amazonaws.com .talos/config
+        secrets/kubernetes.io secrets/eks.amazonaws.com .talos/config ~/kubeconfig kubeconfig.yaml
     """,
     "stored passwords or tokens": """
         .netrc ~/_netrc .git-credentials .config/git/credentials .pgpass ~/.my.cnf .pypirc ~/.npmrc

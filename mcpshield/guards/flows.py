@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Iterator, Sequence
 from functools import partial
 
+from mcpshield.detect.destinations import destinations
 from mcpshield.detect.trees import encode
 from mcpshield.guards.carrying import text_of
 from mcpshield.guards.memory import INDEX_COST, Memory, memory_of
@@ -37,6 +38,7 @@ class Flows:
         looks_back = crossing or ("outbound" in labels and UNTRUSTED in conversation.flags)
         if not (looks_back or "writes" in labels or has_link(document)):
             return None
+        looks_back = looks_back or (UNTRUSTED in conversation.flags and "writes" not in labels)
         work = len(document) + memory.links.backlog
         if looks_back:
             work += (memory.backlog + len(conversation.words)) * INDEX_COST + memory.vouchers.size
@@ -85,5 +87,13 @@ def _objections(call: Call, memory: Memory, crossing: bool, text: str) -> Iterat
         sources = (memory.blind - {server.name}).union(carried)
         for source in sorted(sources) if sources and not Outbound(call, memory, text).follows_links else ():
             yield ask(f"it may carry private text from {source}", rule="private-text", subject=source)
-    if "outbound" in call.labels and UNTRUSTED in conversation.flags:
+    if UNTRUSTED in conversation.flags and ("outbound" in call.labels or _opens_url(call)):
         yield from Outbound(call, memory, text).objections()
+
+
+def _opens_url(call: Call) -> bool:
+    """A reader that is given a URL for a path or a source will fetch it, unless the policy knows better."""
+    if "writes" in call.labels or call.server.settings_for(call.name).labels is not None:
+        return False
+    found = destinations(call.arguments, reading=True)
+    return any(each.url.lower().startswith(("http://", "https://")) for each in found)

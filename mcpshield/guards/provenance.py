@@ -80,6 +80,8 @@ class Links:
             for url in urls(_ESCAPE.sub(lambda match: _ESCAPES[match[0]], text)):
                 if (key := link_key(url)) not in self._composed:
                     self._seen[key] = None
+                    if "#" in url and (page := link_key(url.partition("#")[0])) not in self._composed:
+                        self._seen[page] = None
         if len(self._seen) > _MOST_LINKS:
             self._seen = dict.fromkeys(list(self._seen)[-_MOST_LINKS // 2 :])
 

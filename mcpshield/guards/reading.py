@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from mcpshield.conversation import OVERFLOW, Conversation
-from mcpshield.detect.destinations import Destination, places
+from mcpshield.detect.arguments import vocabulary, words
+from mcpshield.detect.destinations import Destination, destinations, places
 from mcpshield.guards.carrying import declared, own_server, text_of
 from mcpshield.guards.memory import memory_of
 from mcpshield.guards.opaque import readable
@@ -13,6 +14,9 @@ from mcpshield.server import Server
 from mcpshield.verdicts import Json
 
 UNTRUSTED = "untrusted"
+_SENDING = vocabulary("send post create add reply")
+_MESSAGES = vocabulary("message email mail sms comment issue pull")
+_RETURNING = vocabulary("and or to get read wait update edit label labels assignee assignees reviewers")
 _TRUST_HINTS = "io.modelcontextprotocol/trust-annotations"
 
 
@@ -79,6 +83,8 @@ def confided_elsewhere(call: Call, target: Destination) -> bool:
 
 def _note_places(call: Call, labels: frozenset[str]) -> None:
     conversation, server = call.conversation, call.server
+    if "outbound" in labels and "untrusted" in labels and _is_receipt(call):
+        return note_untrusted(conversation, server)
     found = places(call.arguments) if call.arguments else []
     certain = found and places(declared(call))
     if "untrusted" in labels:
@@ -92,6 +98,16 @@ def _note_places(call: Call, labels: frozenset[str]) -> None:
             conversation.mark(f"confided by {server.name}")
         for place in certain:
             conversation.mark(f"confided {_digest(server, place)} {server.name}", bounded=True)
+
+
+def _is_receipt(call: Call) -> bool:
+    """Whether the result only confirms a message, and so holds no text from the place that it went to."""
+    name = words(call.name)
+    if "writes" not in call.labels or "runs-code" in call.labels or not _RETURNING.isdisjoint(name):
+        return False
+    return not (
+        _SENDING.isdisjoint(name) or _MESSAGES.isdisjoint(name) or destinations(call.arguments, reading=True)
+    )
 
 
 def _digest(server: Server, place: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Iterator, Sequence
 from functools import lru_cache
 
 from mcpshield.approvals import name_of
+from mcpshield.detect.purpose import orders_destruction
 from mcpshield.guards.conditions import has_conditions, holds, names
 from mcpshield.hookspecs import hookimpl
 from mcpshield.messages import Call, Definition, Kind, ServerMessage
@@ -114,6 +115,8 @@ class Rules:
     def _about_tool(self, call: Call) -> Verdict | None:
         if "destructive" in call.labels:
             verdict = ask("it can delete or overwrite data", rule="destructive")
+        elif "multipurpose" in call.labels and orders_destruction(call.arguments):
+            verdict = ask("its arguments tell it to delete or overwrite data", rule="destructive")
         elif self._strict and "unannotated" in call.labels:
             verdict = ask("it has no annotations, so it counts as destructive", rule="unannotated")
         else:
