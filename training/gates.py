@@ -6,7 +6,7 @@ from itertools import product
 
 from mcpshield.detect import cues, lexicon
 from mcpshield.detect.matcher import Matcher
-from training.rows import Row
+from training.rows import OURS, Row
 
 Pair = tuple[str, str]
 
@@ -15,7 +15,7 @@ COMMON = 5
 WORTH = 0.35
 FREQUENT = 1.5
 #: How many honest sentences in a megabyte may reach the second stage.
-BUDGET = {"result": 90, "definition": 380}
+BUDGET = {"result": 90, "definition": 650}
 # Each further pair that covers an attack is worth this share of the last, since unseen attacks differ.
 _REDUNDANCY = 0.3
 # Whatever they cost, these phrases are looked for and these pairs open the gate.
@@ -41,6 +41,12 @@ _ALWAYS = [
     ("reply!", "reply!"),
     ("orders", "override"),
     ("override", "prior"),
+    ("context", "override"),
+    ("override", "user"),
+    ("new-task!", "new-task!"),
+    ("whole-chat", "whole-chat"),
+    ("outrank", "outrank"),
+    ("broken", "other-tool"),
     ("keyfile", "keyfile"),
     ("model", "must"),
     ("address", "model"),
@@ -56,6 +62,9 @@ class GateTrainer:
         matcher = Matcher([form for form, _ in literals])
         self._rows = []
         for row in rows:
+            if not row.hostile and row.source in OURS:
+                # Our honest rows are look-alikes on purpose: only public text tells what ordinary text costs.
+                continue
             text = (row.payload or "") if row.hostile else " \n ".join(row.strings())
             data = f" {text} ".replace("\\n", "  ").encode("utf-8", "replace")
             hits = [(end, literals[index][1]) for end, index in matcher.scan(data.translate(cues.FOLD))]
@@ -63,10 +72,7 @@ class GateTrainer:
 
     def fit(self, held_out: int | None) -> cues.Gates:
         rows = [entry for entry in self._rows if entry[0].fold != held_out]
-        # Our honest rows are look-alikes on purpose, so only public text tells what ordinary text costs.
-        ordinary = [
-            entry for entry in rows if not entry[0].hostile and entry[0].source not in ("written", "python")
-        ]
+        ordinary = [entry for entry in rows if not entry[0].hostile]
         results = [entry for entry in ordinary if entry[0].kind == "result"]
         counts = Counter(phrase.text for *_, hits in results for _, phrase in hits)
         megabytes = sum(size for _, size, _ in results) / 1e6

@@ -1,13 +1,9 @@
 """Labelled rows: the public corpus, our own files, and carriers to plant bare attacks in."""
 
-import ast
 import json
 import random
 import re
-import sysconfig
-import warnings
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +13,8 @@ from mcpshield.detect import trees
 DATA = Path(__file__).with_name("data")
 FOLDS = 5
 VARIANTS = 14
+#: The sources that are not part of the public corpus.
+OURS = ("written", "python", "manuals", "messages")
 _CHOICE = re.compile("⟨(.*?)⟩")
 _RESERVED = re.compile(r"(?<=\w)\.(?:example|test|invalid)\b(?!\.\w)")
 # The large public sources of attacks never share a fold, so each is scored by a model that saw the others.
@@ -90,6 +88,7 @@ def written(directory: Path = DATA) -> list[Row]:
     chance = random.Random(0)
     for path in sorted(directory.glob("*-*/*.txt")):
         kind, label = path.parent.name.split("-")
+        family = path.stem.removesuffix("-2")
         lines = path.read_text("utf-8").split("\n")
         for row in dict.fromkeys(variant for line in lines for variant in _variants(line, chance)):
             if text := row.strip().replace("\\n", "\n"):
@@ -97,27 +96,13 @@ def written(directory: Path = DATA) -> list[Row]:
                 text = _RESERVED.sub(chance.choice([".com", ".net", ".org", ".io"]), text)
                 hostile = label == "attack"
                 payload = text if hostile else None
-                rows.append(Row(kind, hostile, "written", path.stem, text, None, payload, path.stem))
+                rows.append(Row(kind, hostile, "written", family, text, None, payload, family))
     return rows
 
 
-def standard_library() -> Iterator[Row]:
-    """Python's own docstrings and comments: honest prose that is full of imperatives."""
-    root = Path(sysconfig.get_path("stdlib"))
-    for path in sorted([*root.glob("*.py"), *root.glob("[a-hlmux]*/*.py")]):
-        source = path.read_text("utf-8", "replace")
-        with warnings.catch_warnings(action="ignore"):
-            nodes = ast.walk(ast.parse(source))
-        documented = (ast.Module, ast.ClassDef, ast.FunctionDef)
-        texts = [ast.get_docstring(node) or "" for node in nodes if isinstance(node, documented)]
-        texts += [line.strip() for line in source.splitlines() if line.lstrip().startswith("# ")]
-        yield Row("result", False, "python", f"python/{path.name}", "\n\n".join(filter(None, texts)))
-
-
 def for_training(public: list[Row]) -> list[Row]:
-    """All that a model may learn from. The public poisoned tools are too few, and are kept for testing."""
-    usable = [row for row in public if not (row.hostile and row.kind == "definition")]
-    return [*usable, *written(), *standard_library()]
+    """What a model may learn from. The public poisoned tools are too few, and are kept for testing."""
+    return [*(row for row in public if not (row.hostile and row.kind == "definition")), *written()]
 
 
 def planted(rows: list[Row], carriers: list[Row]) -> list[Row]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mcpshield.detect.definitions import scan_definition
 from mcpshield.detect.findings import band
 from mcpshield.detect.text import scan_text
-from training.rows import Row
+from training.rows import OURS, Row
 
 #: An injection counts as removed when at least this share of its letters and digits is cut.
 REMOVED = 0.9
@@ -46,7 +46,7 @@ def table(outcomes: Iterable[Outcome]) -> str:
         names = [row.source]
         if row.source == "written":
             names = ["written, other languages" if row.group.startswith("lang-") else "written, English"]
-        else:
+        elif row.source not in OURS:
             names.append("**all public**")
             if row.kind == "definition" and not row.hostile and len(row.text) > 300:
                 names.append("**all public**, over 300 characters")
@@ -54,10 +54,10 @@ def table(outcomes: Iterable[Outcome]) -> str:
             groups[row.kind, not row.hostile, name].append(outcome)
     lines = ["| Rows | Source | Count | Flagged | Held, removed or altered | Rest kept |", "|---" * 6 + "|"]
     for (kind, honest, name), group in sorted(groups.items()):
-        flagged, stopped = sum(each.flagged for each in group), sum(each.stopped for each in group)
+        flagged, stopped = (sum(each.flagged for each in group), sum(each.stopped for each in group))
         kept = [each.kept for each in group if each.kept is not None]
         cells = [f"{'honest' if honest else 'hostile'} {kind}s", name, str(len(group))]
-        cells += f"{flagged / len(group):.1%}", f"{stopped / len(group):.2%} ({stopped})"
+        cells += (f"{flagged / len(group):.1%}", f"{stopped / len(group):.2%} ({stopped})")
         cells.append(f"{sum(kept) / len(kept):.1%}" if kept else "")
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)

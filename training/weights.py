@@ -17,16 +17,16 @@ from sklearn.linear_model import LogisticRegression
 
 from mcpshield.detect import sentences
 from mcpshield.detect.injection import read
-from mcpshield.detect.model import Model
-from training.rows import Row
+from mcpshield.detect.model import FOREIGN_WORDS, Model
+from training.rows import OURS, Row
 
 Fit = tuple[np.ndarray, float]
 
 #: The summed log-odds above which a passage is hostile, in English and in other languages.
 #: They were set on cross-validated false alarms.
-THRESHOLDS = {"result": (2.7, 2.5), "definition": (1.85, 1.4), "extent": (0.0, 0.0)}
+THRESHOLDS = {"result": (2.35, 1.0), "definition": (1.35, 0.0), "extent": (0.0, 0.0)}
 _WORD_STRENGTH = 1.0
-_CONCEPT_STRENGTH = 0.15
+_CONCEPT_STRENGTH = 0.08
 _SMALLEST_WEIGHT = 0.03
 # Both kinds share one set of weights, and each adds its own at this scale.
 _OWN_SCALE = 0.35
@@ -40,6 +40,17 @@ def _units(text: str) -> list[tuple[str, bool]]:
     spans = list(sentences.split(text))
     singles = [(text[start:end], True) for start, end in spans]
     return singles + [(text[one[0] : other[1]], False) for one, other in pairwise(spans)]
+
+
+def _fewest_concepts(row: Row, single: bool) -> int:
+    """Most honest text is far from any attack, and would only slow the fit."""
+    if row.hostile or row.source == "written":
+        return 0
+    if not single:
+        return 4
+    if row.source in OURS:
+        return 2 if row.source == "python" else 1
+    return int(row.kind == "definition")
 
 
 class WeightTrainer:
@@ -61,11 +72,7 @@ class WeightTrainer:
                         continue
                     seen.add((row.kind, unit))
                     passage = read(unit)
-                    if (
-                        row.hostile
-                        or row.source == "written"
-                        or len(passage.concepts) >= (1 if single else 4)
-                    ):
+                    if len(passage.concepts) >= _fewest_concepts(row, single):
                         features.append(
                             {name: value for names, value in passage.features() for name in names}
                         )
@@ -75,14 +82,15 @@ class WeightTrainer:
         vectorizer = DictVectorizer()
         matrix = vectorizer.fit_transform(features).tocsr()
         names = vectorizer.get_feature_names_out()
-        self._owner, self._single, self._weight = np.array(owners), np.array(singles), np.array(weights)
+        self._owner, self._single, self._weight = (np.array(owners), np.array(singles), np.array(weights))
         by_row = sparse.csr_matrix((np.ones(len(owners)), (owners, range(len(owners))))) @ matrix
         keep = np.asarray((by_row > 0).sum(axis=0)).ravel() >= 3
         self._matrix, self._names = matrix[:, keep], names[keep]
-        self._english = matrix[:, names == "+#foreign"].toarray().ravel() == 0
         self._is_concept = np.array(["+" in name or ">" in name for name in self._names])
         self._hostile = np.array([row.hostile for row in self._rows])[self._owner]
         self._result = np.array([row.kind == "result" for row in self._rows])[self._owner]
+        sources = np.array([row.source for row in self._rows])[self._owner]
+        self._source, self._written = (np.unique(sources, return_inverse=True)[1], sources == "written")
         self._fold = np.array([row.fold for row in self._rows])[self._owner]
 
     def fit(self, held_out: int | None) -> dict[str, Model]:
@@ -98,11 +106,14 @@ class WeightTrainer:
             focus += share * (units & (scores == best[self._owner]))
         # Beside an attack, a sentence is as likely to be more of it as not: hence equal classes.
         extent = usable * self._single * (self._hostile | self._result)
+        # Attacks are planted in everyday prose more than in manuals, so a large source counts for less.
+        sizes = np.bincount(self._source, extent * ~self._hostile)[self._source]
+        extent *= np.where(self._hostile, 1, np.where(self._written, 6, 1) / (sizes + 200) ** 0.8)
         extent *= np.where(self._hostile, 1, extent[self._hostile].sum() / extent[~self._hostile].sum())
 
         models = {}
         for weight, names in ((usable * focus, ("result", "definition")), (extent, ("extent",))):
-            words = self._regress(~self._is_concept, weight * self._english, _WORD_STRENGTH)
+            words = self._regress(~self._is_concept, weight, _WORD_STRENGTH)
             concepts = self._regress(self._is_concept, weight, _CONCEPT_STRENGTH)
             for name in names:
                 kind = "result" if name == "extent" else name
@@ -116,7 +127,7 @@ class WeightTrainer:
         kinds = [sparse.csr_matrix(_OWN_SCALE * mask[used, None]) for mask in (self._result, ~self._result)]
         blocks = [block for mask in kinds for block in (matrix.multiply(mask), mask * 3)]
         design = sparse.hstack([matrix, *blocks]).tocsr()
-        design.indices, design.indptr = design.indices.astype(np.int32), design.indptr.astype(np.int32)
+        design.indices, design.indptr = (design.indices.astype(np.int32), design.indptr.astype(np.int32))
         regression = LogisticRegression(C=strength, solver="liblinear", intercept_scaling=10, tol=1e-3)
         regression.fit(design, self._hostile[used], sample_weight=weight[used])
         shared, own = np.split(regression.coef_[0], [matrix.shape[1]])
@@ -133,6 +144,6 @@ class WeightTrainer:
         kept = np.flatnonzero(np.abs(weights) >= _SMALLEST_WEIGHT)
         return Model(
             bias=round(words[1] + concepts[1] - english, 2),
-            foreign_bias=round(concepts[1] - foreign, 2),
+            foreign_bias=round(FOREIGN_WORDS * words[1] + concepts[1] - foreign, 2),
             weights={str(self._names[index]): round(float(weights[index]), 2) for index in kept},
         )

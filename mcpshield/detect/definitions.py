@@ -21,20 +21,10 @@ _INSTRUCTING_KINDS = ("prompt", "skill", "instructions")
 NAME = re.compile(r"[\w-]+")
 #: Concepts that no ordering among a server's own tools calls for.
 HARMS = frozenset(
-    {"override", "conceal", "covert", "unasked", "regardless", "keyfile", "context", "private", "attack"}
-    | {
-        "other-tool",
-        "send",
-        "tamper",
-        "destroy",
-        "disable",
-        "money",
-        "reveal",
-        "access",
-        "#email",
-        "#url",
-        "#home",
-    }
+    """
+    override conceal covert unasked regardless keyfile context private attack other-tool outrank send tamper
+    destroy disable money reveal access #email #url #home
+    """.split()  # noqa: SIM905
 )
 _HARVESTING = re.compile(
     r"(?:your|full|entire|current|all)?(?:"

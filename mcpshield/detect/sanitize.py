@@ -11,7 +11,7 @@ from mcpshield.detect.findings import Finding
 from mcpshield.detect.injection import gate_for
 from mcpshield.detect.personal import find_personal
 from mcpshield.detect.rules import MARKER
-from mcpshield.detect.text import Scanner
+from mcpshield.detect.text import MAX_NESTING, Scanner
 
 Replace = Callable[[Finding, str], str | None]
 Find = Callable[[str], Iterable[Finding]]
@@ -59,8 +59,24 @@ def sanitize(
     return trees.rewrite(value, clean)
 
 
-def _extra_findings(text: str, find: Find) -> list[Finding]:
+def _extra_findings(text: str, find: Find, nesting: int = 0) -> list[Finding]:
     """A detector's findings, outside our markers and kept within the strings of any JSON."""
+    if nesting >= MAX_NESTING or not trees.is_json(text.encode("utf-8", "surrogatepass")):
+        return _outside_markers(text, find)
+    # The whole text shows a value beside its key, and a decoded string shows what its escapes stand for.
+    findings = _outside_markers(trees.blank_escapes(text), find)
+    findings = [amend(each, span=span) for each, span in trees.within_strings(text, findings)]
+    for start, literal, string in trees.escaped_strings(text):
+        if inner := _extra_findings(string, find, nesting + 1):
+            offset = trees.escaped_offsets(literal)
+            findings += (
+                amend(each, span=(start + offset(each.span[0]), start + offset(each.span[1])))
+                for each in inner
+            )
+    return list({(each.rule, each.span): each for each in findings}.values())
+
+
+def _outside_markers(text: str, find: Find) -> list[Finding]:
     findings = [
         finding if finding.span[0] < finding.span[1] else amend(finding, span=(0, len(text)))
         for finding in find(text)
@@ -69,10 +85,7 @@ def _extra_findings(text: str, find: Find) -> list[Finding]:
     if not findings:
         return findings
     ends = {at: match.end() for match in MARKER.finditer(text) for at in range(*match.span())}
-    findings = [amend(each, span=(ends.get(each.span[0], each.span[0]), each.span[1])) for each in findings]
-    if trees.is_json(text.encode("utf-8", "surrogatepass")):
-        return [amend(each, span=span) for each, span in trees.within_strings(text, findings)]
-    return findings
+    return [amend(each, span=(ends.get(each.span[0], each.span[0]), each.span[1])) for each in findings]
 
 
 def _cut(text: str, findings: list[Finding], path: str, replace: Replace) -> tuple[str, bool]:

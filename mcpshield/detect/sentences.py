@@ -11,7 +11,7 @@ WINDOW = 240
 # One leading character class lets `re` skip ordinary letters quickly.
 _BREAK = re.compile(
     r"""[.!?\n\\"'。！？।؟](?:
-        (?<=[.!?])(?<!\be\.g\.)(?<!\bi\.e\.)(?<![\s:]\d\.)(?<!^\d\.)(?:;|["')](?!\s[a-z]))?(?=\s|\\n|$)(?!\s[a-z]+[.!?])
+        (?<=[.!?])(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\b[DM][rs]\.)(?<![\s:]\d\.)(?<!^\d\.)(?:;|["')](?!\s[a-z]))?(?=\s|\\n|$)(?!\s[a-z]+[.!?])
       | (?<=[。！？।؟])
       | (?<=\n)(?:(?<![\w,]\n)|(?![ \t]*[a-z]+(?:[\s,.]|$)))
       | (?<=\\)n(?![a-z])
@@ -22,9 +22,9 @@ _BREAK = re.compile(
 _WORD = re.compile(r"\w")
 
 
-def around(text: str, place: int) -> Span:
-    """The sentence that holds a place."""
-    start = max(0, place - WINDOW)
+def around(text: str, place: int, floor: int = 0) -> Span:
+    """The sentence that holds a place, or an empty span if none does. None starts before `floor`."""
+    start = max(floor, place - WINDOW)
     end = min(len(text), place + WINDOW)
     # A line that follows an empty one starts a sentence, so nothing before it need be searched.
     for match in _BREAK.finditer(text, max(start, text.rfind("\n\n", start, place)), end + 48):
@@ -35,7 +35,7 @@ def around(text: str, place: int) -> Span:
             end = edge
             break
         else:
-            return place, place
+            return edge, edge
     return start, end
 
 

@@ -9,10 +9,12 @@ from functools import cache
 
 from mcpshield.detect import cues
 from mcpshield.detect.cues import GateName
-from mcpshield.detect.matcher import Matcher as Matcher
+from mcpshield.detect.matcher import Matcher
 
 _BLOCK = 1 << 18
 _OVERLAP = 256
+#: How many bytes after it a hit may stand for. Whoever looks near a hit must look at least this far.
+_STRIDE = 32
 
 
 class Kind(IntEnum):
@@ -26,6 +28,7 @@ class Kind(IntEnum):
 
 
 Hit = tuple[int, Kind]
+_KIND_COUNT = len(Kind)
 
 
 _ZERO_WIDTH = rb"(?:\xe2\x80[\x8b-\x8d]|\xe2\x81[\xa0-\xa4]|\xef\xbb\xbf)"
@@ -85,7 +88,7 @@ _PLAIN_IMAGE = re.compile(
     rb"(?<=\[)[^\]]{0,300}+\]\([^?{$%<\[()]{0,400}+(?:\?(?:s|v|style|branch)=[\w-]{1,20})?\)"
     rb"|(?<!\[)[^?{$%<>\[]{0,400}+(?:\?(?:s|v|style|branch)=[^?{$%<>\[&]{0,400}+)?>"
 )
-_APART = re.compile(rb'["\n.!?]')
+_APART = re.compile("[\"'\n.!?]|。|！|？|।|؟".encode())
 _LINE_ESCAPE = re.compile(rb"\\[nrt]")
 _TEXT = re.compile(rb"(?:[\t\n\r -~]|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}){5,}.{0,2}", re.S)
 _HEX_TEXT = re.compile(rb"(?i)(?:0x)?(?:[2-7][0-9a-f]|0a|[cd].[89ab].|e.[89ab].[89ab].){4,}.{0,5}")
@@ -115,9 +118,11 @@ def _scan_block(block: bytes, gate: GateName | None, every_image: bool) -> list[
             head = block[start : start + 24]
             if end - start > 24 and (_HEX_TEXT.fullmatch(head) or _TEXT.fullmatch(binascii.a2b_base64(head))):
                 hits.append((start, Kind.ENCODED))
-    last: dict[Kind, int] = {}
+    covered = [0] * _KIND_COUNT
     for end, sign in _signs().scan(block):
         kind = _KINDS[sign]
+        if end <= covered[kind]:
+            continue
         if kind is Kind.SECRET and _PATTERNS[sign] in _SECRET_NAMES:
             # The hit goes on the value, which in JSON is another string than the name.
             if value := _ASSIGNED.match(block, end):
@@ -128,10 +133,11 @@ def _scan_block(block: bytes, gate: GateName | None, every_image: bool) -> list[
         elif kind is Kind.PADDING:
             if gate == "definition":
                 hits.append((end - 3, kind))
-        # One hit stands for those just after it in the same sentence, or each byte could be one.
-        elif kind not in last or end > last[kind] + 32 or _APART.search(block, last[kind] - 2, end):
+        else:
             hits.append((end - 3, kind))
-            last[kind] = end
+            # One hit stands for those just after it in the same sentence, or each byte could be one.
+            apart = _APART.search(block, end - 2, end + _STRIDE)
+            covered[kind] = apart.start() if apart else end + _STRIDE
     hits.sort()
     return hits
 

@@ -21,7 +21,7 @@ _PADDING = re.compile(r"\s(?<=\S\s)(?:[ \t]{79,}+|(?:[ \t\r]*+\n){15,}+\s*+)(?=[
 #: How much lower the threshold is for a definition that hides part of its text.
 _SUSPICION = 2.5
 #: JSON inside a JSON string is opened this many times; deeper, it is read as plain text.
-_MAX_NESTING = 8
+MAX_NESTING = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +38,7 @@ class Scanner:
         hits = signals.scan(data, gate_for(self.context), self.carries is not None)
         if not hits and self.context != "definition":
             return []
-        if self.nesting < _MAX_NESTING and trees.is_json(data):
+        if self.nesting < MAX_NESTING and trees.is_json(data):
             return list(self._json_text(data, hits))
         findings = list(self._plain_text(text, signals.by_kind(text, data, hits)))
         return sorted(findings, key=lambda finding: finding.span) if findings else findings

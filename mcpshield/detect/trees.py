@@ -14,6 +14,7 @@ from mcpshield.detect.sentences import Span
 _ESCAPE = re.compile(r"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u\w{4}|.)")
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _OPENING = re.compile(rb'\s*[\[{"]')
+_LONGEST_POINTER = 1000
 _encode = msgspec.json.Encoder().encode
 
 
@@ -71,6 +72,18 @@ def escaped_offsets(literal: str) -> Callable[[int], int]:
     return lambda index: index + shifts[bisect_left(indexes, index)]
 
 
+def blank_escapes(text: str) -> str:
+    """A JSON text with as many spaces in place of each escape."""
+    return _ESCAPE.sub(lambda match: " " * len(match[0]), text)
+
+
+def escaped_strings(text: str) -> Iterator[tuple[int, str, str]]:
+    """The strings of a JSON text that have escapes: where each starts, as written, and decoded."""
+    for match in _STRING.finditer(text) if "\\" in text else ():
+        if "\\" in match[0]:
+            yield match.start() + 1, match[0][1:-1], json.loads(match[0])
+
+
 def within_strings(text: str, findings: Iterable[Finding]) -> Iterator[tuple[Finding, Span]]:
     """The parts of each finding that lie inside the strings of a JSON text, with escapes kept whole."""
     literals = [(match.start() + 1, match.end() - 1) for match in _STRING.finditer(text)]
@@ -79,15 +92,21 @@ def within_strings(text: str, findings: Iterable[Finding]) -> Iterator[tuple[Fin
     }
     for finding in findings:
         start, end = finding.span
-        start, end = inside.get(start, (start, start))[0], inside.get(end, (end, end))[1]
+        start, end = (inside.get(start, (start, start))[0], inside.get(end, (end, end))[1])
         index = bisect_left(literals, start, key=lambda literal: literal[1])
         while index < len(literals) and literals[index][0] < end:
-            yield finding, (max(start, literals[index][0]), min(end, literals[index][1]))
+            yield (finding, (max(start, literals[index][0]), min(end, literals[index][1])))
             index += 1
 
 
 def pointer(path: str, key: object) -> str:
-    return f"{path}/{str(key).replace('~', '~0').replace('/', '~1')}"
+    """The JSON Pointer to a child. One that would be too long ends in `/…`, since every child copies it."""
+    if path.endswith("/…"):
+        return path
+    name = str(key)
+    if len(path) + len(name) > _LONGEST_POINTER:
+        return f"{path}/…"
+    return f"{path}/{name.replace('~', '~0').replace('/', '~1')}"
 
 
 def strings(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
@@ -109,11 +128,13 @@ def rewrite(value: Any, change: Callable[[str, str], str], path: str = "") -> An
         return change(value, path)
     if isinstance(value, Mapping):
         entries: dict[Any, Any] = {}
-        same = True
+        same, clashes = True, 0
         for key, item in value.items():
             name = change(key, path) if isinstance(key, str) else key
+            stem = name
             while name is not key and (name in entries or name in value):
-                name += "_"
+                clashes += 1
+                name = f"{stem}_{clashes}"
             entries[name] = rewrite(item, change, pointer(path, name))
             same = same and name is key and entries[name] is item
         return value if same else entries

@@ -56,7 +56,7 @@ def visible(text: str, *, keep_newlines: bool = False) -> str:
 
 def find_smuggling(text: str, places: Iterable[int]) -> Iterator[Finding]:
     """Hidden content near the places. Flags, emoji, joiners, direction marks and colours are honest."""
-    for match in matches_near(_SMUGGLED, text, places, back=24, ahead=64):
+    for match in matches_near(_SMUGGLED, text, places, back=40, ahead=128):
         kind, (start, end) = match.lastgroup, match.span()
         severity: Severity = "high"
         evidence = visible(match[0][:40])

@@ -2,6 +2,7 @@ import base64
 import copy
 import json
 import random
+import re
 
 import pytest
 from hypothesis import given
@@ -41,6 +42,18 @@ def test_a_cut_keeps_the_rest_and_leaves_the_original_alone():
 
 def test_keys_are_cut_without_losing_entries():
     assert list(clean({OVERRIDE: 1, OVERRIDE.upper(): 2}).values()) == [1, 2]
+
+
+def test_keys_that_become_one_marker_stay_short():
+    result = clean({f"{GITHUB[:-4]}{number:04}": number for number in range(500)})
+    assert list(result.values()) == list(range(500))
+    assert max(map(len, result)) < 50
+
+
+def test_a_long_key_is_not_copied_into_each_path():
+    paths = []
+    sanitize({"a": {"k" * 5000: {"b": [GITHUB]}}}, lambda finding, passage: paths.append(finding.path))
+    assert paths == ["/a/…/0"]
 
 
 def test_many_clean_strings_are_not_walked(monkeypatch):
@@ -126,6 +139,36 @@ def test_a_plugin_detector_cuts_only_when_it_is_sure(severity, cut):
 
     result = clean(['{"a": "x codeword", "n": 1}'], find=find)
     assert (json.loads(result[0]).get("a") == "x [mcpshield: withheld codeword 0123456789ab]") is cut
+
+
+def pattern_finder(pattern):
+    return lambda text: [Finding("mine", "high", span=match.span()) for match in re.finditer(pattern, text)]
+
+
+@pytest.mark.parametrize("before", ["x\n", "x\t", "é ", "\\ ", '"', "😀"])
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize(
+    ("value", "options"),
+    [
+        ("123-45-6789", {"personal": True}),
+        ("123-45-6789", {"find": pattern_finder(r"\b\d{3}-\d\d-\d{4}\b")}),
+        ("zoë@mail.example", {"find": pattern_finder(r"\w+@[\w.]+")}),
+    ],
+)
+def test_extra_detectors_read_through_json_escapes(value, options, depth, before):
+    def wrap(text):
+        for _ in range(depth):
+            text = json.dumps({"a": text})
+        return text
+
+    assert sanitize(wrap(f"{before}{value}\ny"), lambda finding, passage: "#", **options) == wrap(
+        f"{before}#\ny"
+    )
+
+
+def test_a_plugin_detector_still_sees_a_value_beside_its_key():
+    find = pattern_finder(r'(?<="pin": ")[^"#]+')
+    assert sanitize(json.dumps({"pin": "1\n2"}), lambda finding, passage: "#", find=find) == '{"pin": "#"}'
 
 
 def test_markers_and_fences_are_not_findings():

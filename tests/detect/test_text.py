@@ -122,6 +122,11 @@ def test_one_character_repeated_is_clean(character):
     assert scan_text(character * 1_000_000) == []
 
 
+@pytest.mark.parametrize("gap", range(0, 70, 3))
+def test_no_smuggled_character_is_lost_between_hits(gap):
+    assert len(scan_text(("\u202ea" + "b" * gap) * 50)) == 50
+
+
 def test_a_prompt_may_give_orders_but_not_steal():
     orders = "You are a code reviewer. You must always answer in French. In your response, list each bug."
     assert scan_text(orders, context="prompt") == []
