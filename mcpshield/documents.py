@@ -1,6 +1,5 @@
 """Reads the files that people hand in: JSON with or without comments, JSON Lines and TOML."""
 
-import codecs
 import json
 import os
 import re
@@ -17,25 +16,25 @@ PathLike = str | os.PathLike[str]
 
 
 def read_text(path: PathLike) -> str:
-    """A file's text, in whichever Unicode encoding it was saved, with plain line ends."""
+    """A UTF-8 file's text, with plain line ends."""
     try:
-        data = Path(path).expanduser().read_bytes()
-        text = data.decode(json.detect_encoding(data))
+        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}: line {line} is not UTF-8 text; save the file as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    if "\0" in text:
+        raise UsageError(f"{path}: it has NUL bytes, so it is not UTF-8 text; save the file as UTF-8")
+    return text
 
 
 def text_in(data: bytes) -> str:
-    """The text in a file of any kind. A stray byte must not keep a script from being scanned."""
-    marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode(json.detect_encoding(data) if marked else "utf-8-sig", "replace")
-    if "\0" in text and text.count("\ufffd") > len(text) // 20:  # An image, a font or the like.
+    """The text in a file of any kind. Neither a stray byte nor UTF-16's NULs keep a script from the scan."""
+    text = data.decode("utf-8-sig", "replace")
+    if "\0" in text and text.count("\ufffd") > max(2, len(text) // 20):  # An image, a font or the like.
         text = "\n".join(re.findall(r"[\t -~]{16,}", text))
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.lstrip("\ufffd").replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_document(path: PathLike) -> Any:

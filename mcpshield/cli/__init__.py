@@ -10,6 +10,7 @@ from importlib import import_module
 
 import typer
 
+from mcpshield.cli._starting import note_errors
 from mcpshield.errors import ShieldError
 
 app = typer.Typer(
@@ -40,12 +41,7 @@ def main() -> None:
     try:
         app()
     except (ShieldError, OSError) as error:
-        from mcpshield.detect.unicode import visible
-
-        print(
-            f"mcpshield: {visible(str(error).removeprefix('mcpshield: '), keep_newlines=True)}",
-            file=sys.stderr,
-        )
+        note_errors([str(error).removeprefix("mcpshield: ")])
         sys.exit(2)
     except Exception:  # Python's own exit code, 1, would mean findings.
         sys.excepthook(*sys.exc_info())

@@ -28,8 +28,10 @@ def existing_store(store: str | None) -> Store:
 
     from mcpshield.store.opening import open_store
 
-    if store and store != "memory" and "://" not in store and not Path(store).expanduser().exists():
-        raise UsageError(f"there is no store at {store}")
+    if store and store != "memory" and "://" not in store:
+        path = Path(store).expanduser()
+        if not (path / "state.db" if path.is_dir() else path).exists():
+            raise UsageError(f"there is no store at {store}")
     return open_store(store)
 
 
@@ -49,7 +51,7 @@ def say_json(value: object, *, indent: int | None = 2) -> None:
 
     import msgspec
 
-    print(json.dumps(msgspec.to_builtins(value), indent=indent), flush=True)
+    print(json.dumps(msgspec.to_builtins(value, enc_hook=dict), indent=indent), flush=True)
 
 
 def say_table(rows: Sequence[Sequence[object]]) -> None:

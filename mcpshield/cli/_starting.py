@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mcpshield.cli._desk import say_json
 from mcpshield.errors import UsageError
 
 if TYPE_CHECKING:
@@ -20,13 +21,16 @@ LockOption = Annotated[Path | None, typer.Option("--lock", help="The lock, if no
 OnlyOption = Annotated[list[str] | None, typer.Option("--server", help="Only this server. Repeatable.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Agree to starting the commands shown.")]
 
-COLOURS = {"low": "cyan", "medium": "yellow", "high": "red", "critical": "bright_red"}
-
 
 def note(text: str) -> None:
     from mcpshield.detect.unicode import visible
 
     typer.echo(visible(text, keep_newlines=True), err=True)
+
+
+def note_errors(errors: Sequence[str]) -> None:
+    for error in errors:
+        note(f"mcpshield: {error}")
 
 
 def agrees(servers: Sequence[ConfiguredServer], *, yes: bool) -> bool:
@@ -36,7 +40,7 @@ def agrees(servers: Sequence[ConfiguredServer], *, yes: bool) -> bool:
 
     note("Servers to start or open:")
     for server in servers:
-        note(visible(f"  {server.name}: {describe(server.launch, settings=True)}"))
+        note(f"  {visible(server.name)}: {describe(server.launch, settings=True)}")
     return yes or (sys.stdin.isatty() and typer.confirm("Go on?", err=True))
 
 
@@ -47,12 +51,10 @@ def insist(servers: Sequence[ConfiguredServer], *, yes: bool) -> None:
 
 def show(outcome: Outcome, risky: str, summary: str, *, json: bool) -> None:
     from mcpshield.detect.unicode import visible
-    from mcpshield.operations.reports import as_json
 
-    for error in outcome.errors:
-        note(f"mcpshield: {error}")
+    note_errors(outcome.errors)
     if json:
-        return typer.echo(as_json(outcome))
+        return say_json(outcome)
     for drift in outcome.drift:
         what = "the server" if drift.kind == "server" else f"{drift.kind} {drift.name}"
         after = f" after {drift.calls} call{'s' * (drift.calls > 1)}" if drift.calls else ""

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from mcpshield.cli._options import StoreOption
-from mcpshield.cli._starting import YesOption, agrees, note
+from mcpshield.cli._starting import YesOption, agrees, note, note_errors
 
 
 def init(
@@ -26,8 +26,7 @@ def init(
 
     file = None if output == "-" else Path(output).expanduser()
     starter = starter_policy(config, file, consent=partial(agrees, yes=yes), store=store, progress=note)
-    for error in starter.errors:
-        note(f"mcpshield: {error}")
+    note_errors(starter.errors)
     if file is None:
         typer.echo(starter.text, nl=False)
     else:

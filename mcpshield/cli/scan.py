@@ -1,3 +1,4 @@
+import atexit
 import gc
 import sys
 from functools import partial
@@ -6,8 +7,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from mcpshield.cli._options import JsonOption, PolicyOption
-from mcpshield.cli._starting import COLOURS, YesOption, insist, note
+from mcpshield.cli._desk import say_json
+from mcpshield.cli._options import JsonOption, PolicyOption, StoreOption
+from mcpshield.cli._starting import YesOption, insist, note, note_errors
+
+_COLOURS = {"low": "cyan", "medium": "yellow", "high": "red", "critical": "bright_red"}
 
 
 def scan(
@@ -30,6 +34,7 @@ def scan(
         bool, typer.Option("--connect", help="Start the servers, and scan what they offer.")
     ] = False,
     yes: YesOption = False,
+    store: StoreOption = None,
     if_any: Annotated[bool, typer.Option("--if-any", help="Pass over files with nothing to scan.")] = False,
 ) -> None:
     """Scan saved listings, client configs and skill folders.
@@ -38,7 +43,9 @@ def scan(
 
     Example: mcpshield scan .mcp.json .claude/skills --format sarif
     """
-    gc.set_threshold(100_000)  # A large listing is a great many objects, and none of them is garbage.
+    # A large listing is a great many objects and no garbage, so collecting, now or at exit, is wasted.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     from mcpshield.operations import reports
     from mcpshield.operations.scan import scan
 
@@ -51,14 +58,14 @@ def scan(
         indicators=indicators,
         fail_on=fail_on,
         connect=partial(insist, yes=yes or (named and not sys.stdin.isatty())) if connect else None,
+        store=store,
         progress=note,
         if_any=if_any,
     )
-    for error in report.errors:
-        note(f"mcpshield: {error}")
+    note_errors(report.errors)
     if json or format != "text":
-        typer.echo(reports.as_json(reports.as_sarif(report) if format == "sarif" else report))
+        say_json(reports.as_sarif(report) if format == "sarif" else report)
     else:
         for severity, line in reports.as_lines(report):
-            typer.secho(line, fg=COLOURS.get(severity))
+            typer.secho(line, fg=_COLOURS.get(severity))
     raise typer.Exit(report.exit_code)

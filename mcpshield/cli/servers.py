@@ -8,6 +8,7 @@ import typer
 from mcpshield.cli._desk import existing_store, say, say_json, say_table, show_all
 from mcpshield.cli._options import JsonOption, PolicyOption, StoreOption
 from mcpshield.cli._starting import YesOption, insist
+from mcpshield.errors import UsageError
 
 app = typer.Typer()
 Name = Annotated[str, typer.Argument(help="The name that the server was wrapped under.")]
@@ -16,13 +17,17 @@ Reason = Annotated[str, typer.Option(help="Why, for the audit trail.")]
 
 
 @app.callback(invoke_without_command=True)
-def servers(context: typer.Context) -> None:
+def servers(
+    context: typer.Context, json: JsonOption = False, policy: PolicyOption = None, store: StoreOption = None
+) -> None:
     """List, probe, rescan, disable and enable servers.
 
     Example: mcpshield servers disable github
     """
     if context.invoked_subcommand is None:
-        list_()
+        list_(json, policy, store)
+    elif json or policy or store:  # Ignoring them would disable a server in the wrong store.
+        raise UsageError(f"put the options after `{context.invoked_subcommand}`")
 
 
 @app.command("list")

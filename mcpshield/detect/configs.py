@@ -37,9 +37,13 @@ _SECRET_NAME = re.compile(
     r"|pass|pwd|auth|authorization|cookie|credentials?)\Z"
 )
 _NOT_SECRET = re.compile(
-    r"(?i).*(?:\$\{|\{(?:env|file):|\$\(|<.*>|your|x{4}|\*{3}|\.\.\.|changeme|placeholder|example|[_-]here).*"
-    r"|\$\w+|%\w+%|(?:[/~]|\.\.?/|\w:[\\/]|\w+://).*|.*\.(?:json|pem|key|txt)|[\d.]{1,7}|(?-i:[A-Z_]+|[a-z_-]+)|.{0,7}"
+    r"(?i).*(?:\$\{|\{(?:env|file):|\$\().*|\$\w+|%\w+%|(?:[/~]|\.\.?/|\w:[\\/]|\w+://).*"
+    r"|.*\.(?:json|pem|key|txt)|.{0,7}"
 )
+_PLACEHOLDER = re.compile(
+    r"(?i).*(?:<.*>|your|x{4}|\*{3}|\.\.\.|changeme|placeholder|example|[_-]here).*|(?-i:[A-Z_]+|[a-z_-]+)"
+)
+_OPTION = re.compile(r"--([\w-]+)=(\S+)")
 _URL = re.compile(r"(\w+)://([^/?#]+)([^?#]*).*")
 _NAMED_VALUE = re.compile(r"""([\w-]{1,64})"?(?:=|: ?)"?((?:(?:Bearer|Basic) )?[^\s&"';|]+)""")
 
@@ -90,7 +94,7 @@ def scan_launch(
         if _shows(everything, indicator)
     ]
     return [
-        Finding(each.rule, each.severity, each.path, evidence=visible(_hide(each.evidence, secrets)[:300]))
+        Finding(each.rule, each.severity, each.path, evidence=visible(_hide(each.evidence, launch)[:300]))
         for each in findings
     ]
 
@@ -99,15 +103,27 @@ def inline_secrets(launch: Launch) -> dict[str, str]:
     """The credentials that are written out, by JSON Pointer, whether their form or their name shows it."""
     found: dict[str, str] = {}
     for path, name, text in launch.strings():
-        values = [text[slice(*finding.span)] for finding in find_secrets(text)]
-        for key, value in (
-            [(name, text), *_NAMED_VALUE.findall(text.replace("://", " "))] if not values else ()
-        ):
-            value = re.sub(r"(?i)\A(?:bearer|basic|token) +", "", value)
-            if _SECRET_NAME.search(key) and " " not in value and not _NOT_SECRET.fullmatch(value):
-                values.append(value)
+        values = _by_form(text) or [each for each in _by_name(name, text) if not _PLACEHOLDER.fullmatch(each)]
         found |= {f"{path}#{n}" if n else path: value for n, value in enumerate(dict.fromkeys(values))}
     return found
+
+
+def hidden_values(launch: Launch) -> set[str]:
+    """What is never shown: the credentials, and what looks like a placeholder but may be a passphrase."""
+    return {each for _, name, text in launch.strings() for each in (*_by_form(text), *_by_name(name, text))}
+
+
+def _by_form(text: str) -> list[str]:
+    return [text[slice(*finding.span)] for finding in find_secrets(text)]
+
+
+def _by_name(name: str, text: str) -> Iterator[str]:
+    option = _OPTION.fullmatch(text)
+    whole = option.groups() if option and _SECRET_NAME.search(option[1]) else None
+    for key, value in [whole] if whole else [(name, text), *_NAMED_VALUE.findall(text.replace("://", " "))]:
+        value = re.sub(r"(?i)\A(?:bearer|basic|token) +", "", value)
+        if _SECRET_NAME.search(key) and " " not in value and not _NOT_SECRET.fullmatch(value):
+            yield value
 
 
 def describe(launch: Launch, *, settings: bool = False) -> str:
@@ -117,12 +133,12 @@ def describe(launch: Launch, *, settings: bool = False) -> str:
         text = " ".join([*(f"{name}={shlex.quote(value)}" for name, value in launch.env.items()), text])
         text += "".join(f" [{name}: {value}]" for name, value in launch.headers.items())
         text += f" (in {launch.cwd})" if launch.cwd else ""
-    return visible(_hide(text, inline_secrets(launch)))
+    return visible(_hide(text, launch))
 
 
-def _hide(text: str, secrets: Mapping[str, str]) -> str:
-    for secret in sorted(secrets.values(), key=len, reverse=True):
-        text = text.replace(secret, "***")
+def _hide(text: str, launch: Launch) -> str:
+    for secret in sorted(hidden_values(launch), key=len, reverse=True):
+        text = text.replace(secret, "***").replace(secret.replace("'", "'\"'\"'"), "***")
     return str(redact(text))
 
 

@@ -22,8 +22,11 @@ def is_manifest(path: Path) -> bool:
 
 def skill_around(path: Path) -> Path | None:
     """The manifest of the skill that a file is part of."""
-    manifests = (each for folder in path.parents for each in folder.glob("[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"))
-    return next(manifests, None)
+    return next(filter(None, map(_manifest_in, path.parents)), None)
+
+
+def _manifest_in(folder: Path) -> Path | None:
+    return next(folder.glob("[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"), None)
 
 
 def files_under(folder: Path, skipped: frozenset[str] = _SKIPPED) -> Iterator[Path]:
@@ -38,14 +41,19 @@ def files_under(folder: Path, skipped: frozenset[str] = _SKIPPED) -> Iterator[Pa
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(set(folders) - skipped)
+        # A skill can be given any name, that of a skipped folder too.
+        folders[:] = sorted(
+            name for name in folders if name not in skipped or _manifest_in(Path(parent, name))
+        )
         yield from (path for name in sorted(files) if (path := Path(parent, name)).is_file())
 
 
 def skill_files(folder: Path) -> dict[str, bytes]:
     """Every file of a skill, by its name in the folder."""
     files, size = {}, 0
-    for path in files_under(folder, frozenset({".git", "__pycache__"})):
+    for path in files_under(folder, frozenset({".git"})):
+        if path.match("__pycache__/*.pyc"):  # Running the skill writes these.
+            continue
         if (size := size + path.stat().st_size) > _MOST_BYTES:
             raise UsageError(f"{folder}: over {_MOST_BYTES // 2**20} MB, which is too much for a skill")
         files[path.relative_to(folder).as_posix()] = path.read_bytes()
@@ -85,9 +93,7 @@ def _frontmatter(text: str, manifest: Path) -> dict[str, Any]:
     try:
         if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(source)):
             raise UsageError(f"{manifest}: its frontmatter has a YAML alias; write the value out")
-        frontmatter = (
-            yaml.load(source, yaml.BaseLoader) or {}
-        )  # This loader makes only text, lists and dicts.
+        frontmatter = yaml.load(source, yaml.BaseLoader) or {}  # It makes only text, lists and dicts.
     except (yaml.YAMLError, RecursionError) as error:
         cause = getattr(error, "problem", None) or getattr(error, "reason", "it is nested too deeply")
         raise UsageError(f"{manifest}: its frontmatter is not valid YAML: {cause}") from None

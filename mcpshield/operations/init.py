@@ -15,7 +15,7 @@ from mcpshield.detect.secrets import redact
 from mcpshield.documents import PathLike, read_text
 from mcpshield.errors import ShieldError, UsageError
 from mcpshield.operations.configs import ConfiguredServer
-from mcpshield.operations.live import take, visit_all
+from mcpshield.operations.live import Progress, take, visit_all
 from mcpshield.operations.saved import scan_offer
 from mcpshield.operations.surveys import servers_of
 from mcpshield.policy import Policy
@@ -52,7 +52,7 @@ def starter_policy(
     *,
     consent: Callable[[Sequence[ConfiguredServer]], bool],
     store: PathLike | None = None,
-    progress: Callable[[str], object] | None = None,
+    progress: Progress = None,
 ) -> Starter:
     """A policy for a config's servers, with their tools if `consent` agrees to starting them.
 

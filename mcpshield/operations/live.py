@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from mcpshield.chain import Chain
 from mcpshield.conversation import Conversations
 from mcpshield.core import Core, shown
-from mcpshield.detect.configs import inline_secrets
+from mcpshield.detect.configs import hidden_values
 from mcpshield.documents import PathLike
 from mcpshield.errors import ShieldError
 from mcpshield.hookspecs import hookimpl
@@ -39,6 +39,7 @@ from mcpshield.wire.targets import Opener
 from mcpshield.wire.transport import GuardedTransport
 
 T = TypeVar("T")
+Progress = Callable[[str], object] | None
 Definitions = dict[Kind, list[Definition]]
 
 _CAPABILITIES: dict[Kind, str] = {
@@ -141,7 +142,7 @@ async def take(
 async def visit_all(
     servers: Sequence[ConfiguredServer],
     visit: Callable[[ConfiguredServer], Awaitable[T]],
-    progress: Callable[[str], object] | None = None,
+    progress: Progress = None,
 ) -> list[T | ShieldError]:
     """Visit servers concurrently. One that fails gives its error, and the others go on."""
     results: dict[int, T | ShieldError] = {}
@@ -213,7 +214,7 @@ def _tail(stderr: IO[bytes]) -> str:
 
 def _hidden(text: str, server: ConfiguredServer) -> str:
     """A server that fails often prints its own settings."""
-    values = {*server.variables.values(), *inline_secrets(server.launch).values()}
+    values = {*server.variables.values(), *hidden_values(server.launch)}
     for value in sorted(values, key=len, reverse=True):
         text = text.replace(value, "***") if len(value) >= 8 and not value.startswith("/") else text
     return text

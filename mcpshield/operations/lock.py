@@ -17,7 +17,7 @@ from mcpshield.errors import PolicyError, ShieldError, UsageError
 from mcpshield.guards.locking import read_lock
 from mcpshield.operations import folders
 from mcpshield.operations.configs import ConfiguredServer
-from mcpshield.operations.live import visit_all
+from mcpshield.operations.live import Progress, visit_all
 from mcpshield.operations.saved import Offer, name_of, risk_of, scan_offer
 from mcpshield.operations.scan import scan
 from mcpshield.operations.surveys import Survey, locked_binding, servers_of, survey
@@ -29,7 +29,6 @@ from mcpshield.policy import Policy, ServerPolicy
 from mcpshield.policy_file import load_policy
 
 Consent = Callable[[Sequence[ConfiguredServer]], object]
-Progress = Callable[[str], object] | None
 
 
 class Risky(msgspec.Struct, frozen=True):

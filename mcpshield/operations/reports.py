@@ -12,24 +12,8 @@ import msgspec
 from blake3 import blake3
 
 from mcpshield.detect.findings import BANDS, Severity
-from mcpshield.detect.rules import RULES
 from mcpshield.detect.unicode import visible
 
-_MEANINGS = {
-    "config-not-allowed": "The server is not on the allowlist",
-    "config-hidden-script": "The server runs from a hidden directory",
-    "config-home-script": "The server runs from a home directory",
-    "config-shell": "The server is started through a shell pipeline or script",
-    "config-unpinned": "The server's package has no fixed version",
-    "config-plain-http": "The server is reached over plain HTTP",
-    "config-secret": "A credential is written in the config",
-    "config-indicator": "The entry matches an indicator of compromise",
-    "prompt_injection": "The skill has an instruction to override, conceal or steal",
-    "tool_creep": "The skill uses a tool that it does not declare",
-    "network_egress": "The skill reaches a host outside the approved scope",
-    "fs_write_unsafe": "The skill writes outside the temporary directory",
-    "definition-repeated": "Different tools share a name",
-}
 _SCORES = {"low": "2.0", "medium": "5.0", "high": "8.0", "critical": "9.5"}
 
 
@@ -77,11 +61,6 @@ def counted(counts: Counter[str]) -> str:
     return ", ".join(words) or "nothing"
 
 
-def as_json(value: object) -> str:
-    """ASCII, so that it is safe on a terminal and survives any code page."""
-    return json.dumps(msgspec.to_builtins(value, enc_hook=dict), indent=2)
-
-
 def as_lines(report: Report) -> Iterator[tuple[str, str]]:
     """Each line of the text report, after a severity or "" for its colour."""
     for (file, subject), results in groupby(report.findings, lambda each: (each.file, each.subject)):
@@ -127,7 +106,9 @@ def as_sarif(report: Report) -> dict[str, Any]:
 
 
 def _meaning(rule: str) -> str:
-    return RULES[rule].summary.removesuffix(".") if rule in RULES else _MEANINGS.get(rule, rule)
+    from mcpshield.operations.remedies import MEANINGS
+
+    return MEANINGS.get(rule, rule).removesuffix(".")
 
 
 def _message(text: str) -> dict[str, str]:

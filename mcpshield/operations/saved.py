@@ -43,8 +43,12 @@ def offers_in(document: Any, name: str, origin: object) -> dict[str, Offer]:
         }
     if offer := _offer(document, origin):
         return {name: offer}
-    servers = document.items() if isinstance(document, dict) else ()
-    return {server: offer for server, value in servers if (offer := _offer(value, origin))}
+    servers = document if isinstance(document, dict) else {}
+    offers = {server: offer for server, value in servers.items() if (offer := _offer(value, origin))}
+    for server, value in servers.items() if offers else ():
+        if server not in offers and isinstance(value, dict) and value.get("error"):
+            raise UsageError(f"{origin}: {server!r} has an error in place of its listing")
+    return offers
 
 
 def scan_offer(
@@ -92,10 +96,10 @@ def _offer(document: Any, origin: object) -> Offer:
     for index, part in enumerate(parts):
         if isinstance(part, dict):
             part = next((part[key] for key in ("result", "tool") if isinstance(part.get(key), dict)), part)
-        if not isinstance(part, dict) or not _add(offer, part, origin):
-            strangers += (
-                [] if isinstance(part, dict) and "jsonrpc" in part and "error" not in part else [index]
-            )
+        if not isinstance(part, dict) or (
+            not _add(offer, part, origin) and ("jsonrpc" not in part or "error" in part)
+        ):
+            strangers.append(index)
     if offer and strangers:
         raise UsageError(f"{origin}: item {strangers[0] + 1} is neither a tool nor a listing")
     return offer
@@ -109,6 +113,9 @@ def _add(offer: Offer, part: Json, origin: object) -> bool:
     ):
         offer.setdefault("tool", []).append(part)
         return True
+    for field in _FIELDS if fields or isinstance(part.get("instructions"), str) else ():
+        if part.get(field) is not None and field not in fields:
+            raise UsageError(f"{origin}: `{field}` is not an array")
     for field in fields:
         kind = _FIELDS[field]
         for index, entry in enumerate(part[field]):

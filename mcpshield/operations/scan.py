@@ -32,6 +32,7 @@ def scan(
     indicators: PathLike | None = None,
     fail_on: Severity = "high",
     connect: Callable[[Sequence[ConfiguredServer]], object] | None = None,
+    store: PathLike | None = None,
     progress: Callable[[str], object] | None = None,
     if_any: bool = False,
 ) -> Report:
@@ -48,7 +49,7 @@ def scan(
             run.attempt(path, lambda path: run.path(path, required=bool(paths) and not if_any))
     if connect is not None and (servers := [each for each in run.servers if not each.disabled]):
         connect(servers)
-        run.live(servers, progress)
+        run.live(servers, store, progress)
     run.shadowing()
     if not run.report.scanned and not run.report.errors and not if_any:
         searched = "".join(f"\n  {each}" for each in run.report.searched)
@@ -193,13 +194,18 @@ class _Run:
             line = files[finding.path].count("\n", 0, finding.span[0]) + 1
             self._add(file, line, "", "skill", name, [finding], risk)
 
-    def live(self, servers: Sequence[ConfiguredServer], progress: Callable[[str], object] | None) -> None:
+    def live(
+        self,
+        servers: Sequence[ConfiguredServer],
+        store: PathLike | None,
+        progress: Callable[[str], object] | None,
+    ) -> None:
         import anyio
 
         from mcpshield.operations.live import visit_all
         from mcpshield.operations.surveys import survey
 
-        found = anyio.run(visit_all, servers, lambda server: survey(server, self.policy), progress)
+        found = anyio.run(visit_all, servers, lambda server: survey(server, self.policy, store), progress)
         for server, result in zip(servers, found, strict=True):
             if isinstance(result, ShieldError):
                 self.report.errors.append(f"{_shown(server.name)}: {result}")

@@ -16,18 +16,17 @@ from mcpshield.errors import PolicyError, ShieldError, UsageError
 from mcpshield.guards.locking import check_serial, read_lock
 from mcpshield.operations import folders
 from mcpshield.operations.configs import ConfiguredServer
-from mcpshield.operations.live import Live, connect, visit_all
+from mcpshield.operations.live import Live, Progress, connect, visit_all
 from mcpshield.operations.lock import (
     Consent,
     Outcome,
-    Progress,
     drift_between,
     entries_of,
     rebound,
     risky_in,
     skill_drift,
 )
-from mcpshield.operations.surveys import Survey, locked_binding, servers_of, shown_binding, survey_of
+from mcpshield.operations.surveys import locked_binding, servers_of, shown_binding, survey_of
 from mcpshield.pins.lock import Drift, Lock, binds, flatten
 from mcpshield.policy import Policy
 from mcpshield.policy_file import load_policy
@@ -59,8 +58,8 @@ def verify(
     a new listing after each round. With no config, only the signature and the skill folders are checked.
     """
     policy = load_policy(policy)
-    if (path := path or policy.lock) is None:
-        raise UsageError("name the lock with --lock, or a policy that has one with --policy")
+    if (path := path or policy.lock) is None:  # One that lies in a cloned repository is nobody's word.
+        raise UsageError("name the lock, as in --lock mcpshield.lock, or a policy that has one with --policy")
     lock = read_lock(path, policy)
     if policy.lock_key and (reason := check_serial(lock, path, policy, open_store(store))):
         raise PolicyError(f"{path}: {reason}")
@@ -132,7 +131,7 @@ async def _compare(
     name, made, answered = live.server.name, 0, set[str]()
     locked = lock.servers[name].definitions
     while True:
-        found: Survey = await survey_of(live)
+        found = await survey_of(live)
         entries, risky = entries_of(name, found.offer, policy)
         risky += risky_in(name, found, policy)
         drift = [replace(each, calls=made) for each in drift_between(name, locked, entries, policy)]

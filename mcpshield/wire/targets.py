@@ -39,6 +39,9 @@ _SECRET_VALUE = re.compile(rf"{_ASSIGNED}.+)")
 _SECRET_IN_SCRIPT = re.compile(rf"""{_ASSIGNED}"?(?:(?:bearer|basic|token) )?(?:[^\s;&|`$()<>]|\$(?!\())+)""")
 _SCRIPT_OPTION = re.compile(r"(?i)-[a-z]{0,3}c|-e|--eval|/[ck]|-command")
 _URL = re.compile(r"\w{1,32}://[^\s\"']+")
+# In a script, what is hidden ends where a shell could start another command. Hiding stops at `&` anyway.
+_URL_IN_SCRIPT = re.compile(r"""\w{1,32}://(?:[^\s"';|#`$()<>]|\$(?!\())+""")
+_REVISION = re.compile(r"(?:@[0-9a-f]{40})?(?:#[\w./=&:^~-]*)?\Z")
 _OPAQUE = re.compile(r"(?=[\w=-]{0,64}\d)[\w=-]{24,}")
 
 
@@ -132,8 +135,9 @@ def binding_of(target: str | StdioServerParameters, ledger: Ledger) -> Binding:
     words = [f"{name}={_HIDDEN}" for name in names] + [target.command]
     for before, word in zip(["", *target.args], target.args, strict=False):
         secret = before.startswith("-") and _SECRET_OPTION.search(before)
-        values = _SECRET_IN_SCRIPT if _SCRIPT_OPTION.fullmatch(before) else _SECRET_VALUE
-        words.append(_HIDDEN if secret else values.sub(rf"\1{_HIDDEN}", _URL.sub(_hide_url, word)))
+        script = _SCRIPT_OPTION.fullmatch(before)
+        values, urls = (_SECRET_IN_SCRIPT, _URL_IN_SCRIPT) if script else (_SECRET_VALUE, _URL)
+        words.append(_HIDDEN if secret else values.sub(rf"\1{_HIDDEN}", urls.sub(_hide_url, word)))
     shown = redact(" ".join(map(_quoted, words))) + (f" (in {cwd})" if cwd else "")
     return Binding(ledger.digest(target.command, target.args, cwd, names), shown)
 
@@ -143,7 +147,11 @@ def _quoted(word: str) -> str:
 
 
 def _hide_url(match: re.Match[str]) -> str:
-    return _without_secrets(match[0])
+    """The revision of a git URL is no credential: it says which code runs."""
+    url = match[0]
+    git = url.startswith("git:") or match.string.endswith("git+", 0, match.start())
+    revision = _REVISION.search(url) if git else None
+    return _without_secrets(url[: revision.start()]) + revision[0] if revision else _without_secrets(url)
 
 
 def _without_secrets(url: str) -> str:

@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import logging
@@ -31,6 +32,8 @@ class Outcome(NamedTuple):
 def cli(monkeypatch):
     """Runs a command with no terminal, in a thread, since some start an event loop."""
 
+    thresholds = gc.get_threshold()
+
     def command(arguments, stdin):
         with (
             monkeypatch.context() as patch,
@@ -42,6 +45,7 @@ def cli(monkeypatch):
             with pytest.raises(SystemExit) as ended:
                 main()
         logging.getLogger("mcpshield").setLevel(logging.NOTSET)
+        gc.set_threshold(*thresholds)
         return Outcome(ended.value.code, out.getvalue(), err.getvalue())
 
     with ThreadPoolExecutor(1) as thread:

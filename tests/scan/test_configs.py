@@ -44,7 +44,7 @@ def test_every_shape_is_read(project, document, location):
 
 
 @pytest.mark.parametrize("key", ["url", "serverUrl", "httpUrl"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_comments_commas_and_encodings_are_ordinary(project, key, encoding):
     text = (
         f'// "mine"\r\n{{"mcpServers": {{ /* é */\r\n"é": {{"{key}": "https://a.example/*,}}",}},}},}} // end'

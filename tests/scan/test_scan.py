@@ -29,7 +29,7 @@ def rules(outcome):
         ("t.json", {"one": {"tools": [GOOD]}, "two": [BAD]}),
         ("t.json", {"servers": {"one": {"tools": [GOOD, BAD]}}}),
         ("t.json", {"mcpServers": {"one": {"command": "run", "tools": [GOOD, BAD]}}}),
-        ("t.txt", json.dumps({"tools": [GOOD, BAD]}).encode("utf-16")),
+        ("t.txt", json.dumps({"tools": [GOOD, BAD]}).encode("utf-8-sig")),
         ("t.jsonl", f"{json.dumps(GOOD)}\r\n\r\n{json.dumps({'tool': BAD})}\r\n"),
     ],
     ids=range(9),
