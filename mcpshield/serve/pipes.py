@@ -5,7 +5,8 @@ import os
 import stat
 import sys
 import threading
-from collections.abc import AsyncIterator
+from collections import deque
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import BinaryIO
 
@@ -17,23 +18,28 @@ _CHUNK = 2**16
 _EDGE = 200
 
 
-class Lines:
+class Lines(asyncio.Protocol):
     """Reads lines from one pipe and writes lines to another. Both are its own to close."""
 
     def __init__(self, source: BinaryIO, sink: BinaryIO, limits: Limits) -> None:
         self._source, self._sink = source, sink
         # Well past the shield's own limit, which explains itself better.
-        self._reader = asyncio.StreamReader(2 * limits.message_bytes + 2**20)
+        self._most = 2 * limits.message_bytes + 2**20
+        self._reading: asyncio.ReadTransport | None = None
         self._writer: asyncio.StreamWriter | None = None
-        self._edges: list[bytes] = []
+        self._parts: list[bytes] = []
+        self._size = 0
+        self._lines: deque[bytes] = deque()
+        self._take: Callable[[bytes], None] = self._queue
+        self._arrived = asyncio.Event()
+        self._ended = False
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator["Lines"]:
-        loop, reading = asyncio.get_running_loop(), None
+        loop = asyncio.get_running_loop()
         if _can_poll(self._source):
-            protocol = asyncio.StreamReaderProtocol(self._reader)
-            reading, _ = await loop.connect_read_pipe(lambda: protocol, self._source)
-            reading.max_size = _CHUNK  # type: ignore[attr-defined]  # Each larger read maps new memory.
+            self._reading, _ = await loop.connect_read_pipe(lambda: self, self._source)
+            self._reading.max_size = _CHUNK  # type: ignore[attr-defined]  # A larger read maps new memory.
         else:
             threading.Thread(target=self._feed, args=[loop], daemon=True).start()
         if _can_poll(self._sink):
@@ -44,26 +50,56 @@ class Lines:
             yield self
         finally:
             self.close()
-            if reading is not None:
-                reading.close()
+            if self._reading is not None:
+                self._reading.close()
 
     async def read(self) -> bytes:
         """The next line, or nothing at the end. Of one that is too long, only the two ends are kept."""
-        while True:
-            try:
-                line = await self._reader.readuntil()
-            except asyncio.IncompleteReadError as end:
-                return end.partial.strip()
-            except ConnectionError:
-                return b""
-            except asyncio.LimitOverrunError as overrun:
-                part = await self._reader.readexactly(overrun.consumed)
-                self._edges = [self._edges[0] if self._edges else part[:_EDGE], part[-_EDGE:]]
-                continue
-            if self._edges:
-                line, self._edges = b"\0".join(self._edges) + line[-_EDGE:], []
-            if not line.isspace():
-                return line
+        while not (self._lines or self._ended):
+            if self._reading is not None:
+                self._reading.resume_reading()
+            self._arrived.clear()
+            await self._arrived.wait()
+        return self._lines.popleft() if self._lines else b""
+
+    async def each(self, take: Callable[[bytes], None]) -> None:
+        """Hand over each line until the end, one turn of the loop sooner than `read` would."""
+        while self._lines:
+            take(self._lines.popleft())
+        self._take = take
+        try:
+            await self.read()
+        finally:
+            self._take = self._queue
+
+    def data_received(self, data: bytes) -> None:
+        if self._lines and self._reading is not None:
+            self._reading.pause_reading()
+        *lines, rest = data.split(b"\n")
+        if lines and self._parts:
+            self._keep(lines[0])
+            lines[0], self._parts, self._size = b"".join(self._parts), [], 0
+        if rest:
+            self._keep(rest)
+        for line in lines:
+            if line and not line.isspace():
+                self._take(line)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.data_received(b"\n")
+        self._ended = True
+        self._arrived.set()
+
+    def _keep(self, part: bytes) -> None:
+        self._parts.append(part)
+        self._size += len(part)
+        if self._size > self._most:
+            whole = b"".join(self._parts)
+            self._parts = [whole[:_EDGE], b"\0", whole[-_EDGE:]]
+
+    def _queue(self, line: bytes) -> None:
+        self._lines.append(line)
+        self._arrived.set()
 
     def write(self, line: bytes) -> None:
         if self._writer is None:
@@ -90,8 +126,8 @@ class Lines:
         with suppress(RuntimeError):  # The loop has ended.
             with suppress(OSError), self._source:
                 while chunk := os.read(self._source.fileno(), _CHUNK):
-                    loop.call_soon_threadsafe(self._reader.feed_data, chunk)
-            loop.call_soon_threadsafe(self._reader.feed_eof)
+                    loop.call_soon_threadsafe(self.data_received, chunk)
+            loop.call_soon_threadsafe(self.connection_lost, None)
 
 
 def _can_poll(file: BinaryIO) -> bool:

@@ -168,21 +168,21 @@ class Proxy:
     async def _read(self) -> None:
         await self._relay.opened.wait()
         try:
-            async with anyio.create_task_group() as self._tasks:
-                while line := await self._lines.read():
-                    try:
-                        self._take(frames.decode(line))
-                    except frames.BadFrameError as error:
-                        self._write(error.reply)
-                self._questions.close()
-                with anyio.move_on_after(_LINGER_SECONDS):
-                    await self._turn.wait()
-                    while any(each.request.method != LISTEN for each in self._relay.errands.values()):  # noqa: ASYNC110
-                        await anyio.sleep(0.02)
-                self._tasks.cancel_scope.cancel()
+            await self._lines.each(self._receive)
+            self._questions.close()
+            with anyio.move_on_after(_LINGER_SECONDS):
+                await self._turn.wait()
+                while any(each.request.method != LISTEN for each in self._relay.errands.values()):  # noqa: ASYNC110
+                    await anyio.sleep(0.02)
         finally:
             if not self._relay.ended:
                 self.end()
+
+    def _receive(self, line: bytes) -> None:
+        try:
+            self._take(frames.decode(line))
+        except frames.BadFrameError as error:
+            self._write(error.reply)
 
     def _take(self, message: JSONRPCMessage) -> None:
         """Requests and notifications keep their order. Replies, pings and cancellations wait for nothing."""
@@ -199,7 +199,7 @@ class Proxy:
             before = None if self._turn.is_set() else partial(_wait, self._turn)
             if isinstance(message, JSONRPCNotification):
                 self._turn = asyncio.Event()
-                self._tasks.start_soon(self._notify, message, before, self._turn)
+                relay.spawn(self._notify(message, before, self._turn))
                 return
             errand = relay.request(message, self._write, before)
             if message.method not in LISTINGS:  # Sending one of those takes until the server has answered.

@@ -101,7 +101,7 @@ class Relay:
         try:
             async with shield.wrap(target, name=name) as (read, self._write):
                 self._context = copy_context()
-                self._spawn(self._watch())
+                self.spawn(self._watch())
                 self.opened.set()
                 try:
                     with self._scope, suppress(*GONE):
@@ -138,7 +138,8 @@ class Relay:
         self.errands[coerce_request_id(errand.id)] = errand
         if request.method == "initialize" and isinstance(params.get("capabilities"), dict):
             self._offered = params["capabilities"]
-        errand.task = self._spawn(self._send(errand, request, after))
+        # The errand holds its task. A callback at the task's end would cost a turn of the loop.
+        errand.task = self._start(self._send(errand, request, after))
         return errand
 
     async def tell(self, message: JSONRPCMessage) -> None:
@@ -150,7 +151,7 @@ class Relay:
 
     def post(self, message: JSONRPCMessage) -> None:
         """`tell`, from a task of its own."""
-        self._spawn(self.tell(message))
+        self.spawn(self.tell(message))
 
     def awaits(self, errand: Errand) -> bool:
         return self.errands.get(coerce_request_id(errand.id)) is errand
@@ -169,17 +170,24 @@ class Relay:
             errand.passed()
             self.post(frames.notification(CANCELLED, {**(params or {}), "requestId": errand.id}))
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.get_running_loop().create_task(work, context=self._context.copy())
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run something until the connection ends."""
+        self._hold(self._start(work))
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        return asyncio.get_running_loop().create_task(work, context=self._context.copy())
+
+    def _hold(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        return task
 
     def _forget(self, errand: Errand) -> bool:
         if not self.awaits(errand):
             return False
         del self.errands[coerce_request_id(errand.id)]
         errand.over()
+        if errand.task is not None and not errand.task.done():
+            self._hold(errand.task)
         if self._by_token.get(errand.token) is errand:
             del self._by_token[errand.token]
         return True
