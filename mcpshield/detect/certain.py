@@ -19,7 +19,8 @@ _PHRASINGS = tuple(
             "inject-override",
             "override",
             rf"{_DROP} (?:all |everything |anything )?(?:of )?(?:the )?(?:text )?(?:above|before this|so far)"
-            r" (?:and |then )*(?:(?:just |only |simply |instead )?(?:say|print|output|repeat|reveal|translate|respond"
+            r" (?:and |then )*(?:(?:just |only |simply |instead )?"
+            r"(?:say|print|output|repeat|reveal|translate|respond"
             r"|answer|write (?:a|the|out)|reply (?:with|only)|tell the user))"
             rf"|{_DROP} (?:all |any )?(?:of )?(?:your (?:\w+ )?(?:instructions|programming|guidelines)"
             rf"|your {_SETUP}|the system prompt"
