@@ -188,10 +188,8 @@ def _locked(
         outcome.risky += risky
         outcome.checked["server"] += 1
         before = old.servers[name].definitions if name in old.servers else {}
-        left_out, settings = (
-            {(each.kind, each.name) for each in risky},
-            policy.servers.get(name, ServerPolicy()),
-        )
+        left_out = {(each.kind, each.name) for each in risky}
+        settings = policy.servers.get(name, ServerPolicy())
         entries: Entries = {}
         for kind, title, entry in locks.flatten(live):
             # A version that counts as unchanged stays as it was written, so that git shows no difference.

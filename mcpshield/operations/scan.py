@@ -42,8 +42,7 @@ def scan(
     With `if_any`, a file that holds nothing to scan is passed over, and is no error.
     """
     run = _Run(load_policy(policy), allowlist, indicators, Report(fail_on))
-    usual = [*usual_configs(), *(home / name for home in (Path(), Path.home()) for name in _SKILL_FOLDERS)]
-    for path in [Path(each).expanduser() for each in paths] or usual:
+    for path in [Path(each).expanduser() for each in paths] or _usual_paths():
         run.report.searched.append(_shown(str(path)))
         if paths or path.exists():
             run.attempt(path, lambda path: run.path(path, required=bool(paths) and not if_any))
@@ -55,6 +54,10 @@ def scan(
         searched = "".join(f"\n  {each}" for each in run.report.searched)
         run.report.errors.append(f"no server, listing or skill was found. Searched:{searched}")
     return run.report
+
+
+def _usual_paths() -> list[Path]:
+    return [*usual_configs(), *(home / name for home in (Path(), Path.home()) for name in _SKILL_FOLDERS)]
 
 
 def _shown(text: str) -> str:
@@ -76,7 +79,6 @@ class _Run:
         self.report = report
         self.servers: list[ConfiguredServer] = []
         self._offers: list[tuple[Path, str, Offer]] = []
-        self._usual = usual_configs()
         self._seen: set[Path] = set()
         self._names: dict[Path, dict[str, int]] = {}
         self._texts: dict[Path, str] = {}
@@ -104,7 +106,7 @@ class _Run:
     def _is_data(self, path: Path) -> bool:
         if path.suffix.lower() not in _DATA:
             return path.name == "mcpshield.lock"
-        usual = path in self._usual or any(map(path.absolute().match, PROJECT_FILES))
+        usual = path in usual_configs() or any(map(path.absolute().match, PROJECT_FILES))
         return usual or bool(_SIGNS.search(text_in(path.read_bytes())))
 
     def _found(self, path: Path) -> None:
@@ -149,9 +151,8 @@ class _Run:
         from mcpshield.detect.configs import scan_launch
 
         if entry.problem:
-            self.report.errors += (
-                [] if entry.disabled else [_shown(f"{entry.path}: {entry.name}: {entry.problem}")]
-            )
+            if not entry.disabled:
+                self.report.errors.append(_shown(f"{entry.path}: {entry.name}: {entry.problem}"))
             return
         server, text, at = entry.unwrapped(), self._texts[entry.path], 0
         self.servers.append(server)
@@ -159,6 +160,7 @@ class _Run:
         for key in entry.location:
             place = re.compile(rf"(?<![\w-]){re.escape(key)}(?:\"\s*:|\"?[\].]|\s*=)").search(text, at)
             at = place.start() if place else at
+        line = text.count("\n", 0, at) + 1
         findings = scan_launch(
             server.launch, allowlist=self.allowlist, indicators=self.indicators, name=entry.name
         )
@@ -166,15 +168,7 @@ class _Run:
             outer = entry.launch._replace(words=entry.launch.words[:1], env={})
             findings += scan_launch(outer, indicators=self.indicators)
         for finding in self._unsuppressed(server.name, "", dict.fromkeys(findings)):
-            self._add(
-                entry.path,
-                text.count("\n", 0, at) + 1,
-                server.name,
-                "server",
-                "",
-                [finding],
-                finding.severity,
-            )
+            self._add(entry.path, line, server.name, "server", "", [finding], finding.severity)
 
     def _skill(self, manifest: Path) -> None:
         from mcpshield.detect.skills import MANIFEST, scan_skill, skill_band
@@ -270,17 +264,16 @@ class _Run:
     ) -> None:
         self.report.findings += [
             Result(
-                *(
-                    each.rule,
-                    each.severity,
-                    risk or BANDS[0],
-                    str(file),
-                    line,
-                    _shown(server),
-                    kind,
-                    _shown(name),
-                ),
-                *(_shown(each.path), _shown(each.evidence)),
+                rule=each.rule,
+                severity=each.severity,
+                risk=risk or BANDS[0],
+                file=str(file),
+                line=line,
+                server=_shown(server),
+                kind=kind,
+                name=_shown(name),
+                path=_shown(each.path),
+                evidence=_shown(each.evidence),
             )
             for each in found
         ]

@@ -79,7 +79,8 @@ def verify(
             await _compare(live, lock, policy, own, probe if own else 0, outcome)
 
     for server, error in zip(known, anyio.run(visit_all, known, visit, progress), strict=True):
-        outcome.errors += [f"{shown(server.name)}: {error}"] if error else []
+        if error:
+            outcome.errors.append(f"{shown(server.name)}: {error}")
     absent = lock.servers.keys() - {server.name for server in servers} if servers and not only else ()
     outcome.drift += [Drift(name, "server", name, "removed") for name in absent]
     for folder, locked in lock.skills.items():
@@ -143,7 +144,8 @@ async def _compare(
                 failed = (await live.client.call_tool(each.tool, each.arguments)).is_error
             except MCPError:
                 failed = True
-            answered |= set() if failed else {each.tool}
+            if not failed:
+                answered.add(each.tool)
     outcome.drift += drift
     outcome.risky += risky
     outcome.checked.update(["server", *(kind for kind, _, _ in flatten(entries)), *["call"] * made])
