@@ -83,7 +83,7 @@ _HARSH = [
     )
 ]
 _PROGRAMS = vocabulary("python javascript js node applescript osascript kubectl git aws az gcloud docker cli")
-_PROBES = vocabulary("ping dns whois nslookup dig traceroute nmap")
+_PROBES = frozenset(map(singular, vocabulary("ping dns whois nslookup dig traceroute nmap")))
 _RELAYED = _SHARED | vocabulary("email mail inbox calendar event chat channel web page file document thread")
 _WEB = vocabulary("""
     web internet google bing brave duckduckgo ddg tavily exa serp serper searxng perplexity kagi baidu

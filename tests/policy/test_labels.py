@@ -117,3 +117,8 @@ JUNK = st.recursive(
 def test_no_tool_raises_and_no_hint_lowers_risk(junk):
     contradictions(junk), reads_only(junk), infer(junk, trusted=True)
     assert infer(junk) >= infer({**junk, "annotations": None}) & RISKS
+
+
+@pytest.mark.parametrize(("name", "argument"), [("dns_lookup", "hostname"), ("whois", "domain")])
+def test_a_look_up_of_a_host_is_a_way_out(name, argument):
+    assert "outbound" in infer({"name": name, "inputSchema": {"properties": {argument: {"type": "string"}}}})
