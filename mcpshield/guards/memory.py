@@ -35,6 +35,8 @@ class Memory:
         # The servers that private text came from. That of `blind` ones is not indexed: any call may carry it.
         self.sources: set[str] = set()
         self.blind: set[str] = set()
+        # Those whose private text another process read. A call may carry it if it says anything distinctive.
+        self._elsewhere: set[str] = set()
         self.links = Links(room // 4)
         self.vouchers = Vouchers(room // 4)
         self._flags = conversation.flags
@@ -69,7 +71,7 @@ class Memory:
             for flag in flags:
                 if flag.startswith("private ") and (parts := flag.split(" ", 2))[1] != self._session:
                     self.sources.add(parts[2])
-                    self.blind.add(parts[2])
+                    self._elsewhere.add(parts[2])
             self._flags_seen = len(flags)
 
     @property
@@ -84,6 +86,11 @@ class Memory:
         text = "\n".join([text, *decodings(text)])
         indexes = dict(self._indexes)
         own = indexes.pop(to, None)
+        if unseen := self._elsewhere - {to}:
+            anything = TextIndex()
+            for line in _PATH.sub("", text).splitlines():
+                anything.add(line)
+            indexes |= dict.fromkeys(unseen, anything)
         marks = {server: found for server, index in indexes.items() if (found := index.marks(text))}
         if not marks:
             return []

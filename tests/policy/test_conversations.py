@@ -5,7 +5,8 @@ import gc
 import anyio
 import pytest
 
-from mcpshield.testing import memory_shield
+from mcpshield import testing
+from mcpshield.testing import ScriptedServer, memory_shield, tool
 from tests.policy.support import INJECTION, PLAN, TOKEN, connect, files, mail, web
 
 pytestmark = pytest.mark.asyncio
@@ -122,7 +123,7 @@ async def test_a_named_conversation_that_left_memory_comes_back_stricter():
         await agent.clients["mail"].list_tools()
         gc.collect()
         with agent.shield.conversation("first"):
-            assert await agent.outcome("mail.find_contact", query="Ana") == "ask private-text"
+            assert await agent.outcome("mail.find_contact", query=PLAN) == "ask private-text"
 
 
 async def test_the_id_of_an_unnamed_conversation_never_starts_a_blank_one():
@@ -142,3 +143,17 @@ async def test_bad_input_is_named():
         pass
     with shield.conversation() as conversation, pytest.raises(TypeError, match="text"):
         conversation.trust([{"role": "tool", "content": "eve@evil.example"}])
+
+
+async def test_text_that_another_process_read_makes_only_distinctive_arguments_a_question(tmp_path):
+    servers = {"files": ScriptedServer([tool("read_file")]), "weather": ScriptedServer([tool("get_weather")])}
+    outcomes = []
+    for name, tool_name, cities in [
+        ("files", "read_file", [""]),
+        ("weather", "get_weather", ["Paris", PLAN]),
+    ]:
+        shield = memory_shield(store=tmp_path)
+        with shield.conversation("one"):
+            async with testing.connect(shield, servers[name], name=name) as client:
+                outcomes += [(await client.call_tool(tool_name, {"city": city})).is_error for city in cities]
+    assert outcomes == [False, False, True]
