@@ -113,9 +113,9 @@ async def test_server_and_label_conditions(condition, denied):
     [
         (
             "allow",
-            'path = "/work/*"',
-            ["/work/a", ["/work/a", "/work/b/../c"]],
-            ["/work/../etc", "/work/%2e%2e/etc", ["/work/a", "/etc"], [], "/WORK/a"],
+            'path = "/srv/*"',
+            ["/srv/a", ["/srv/a", "/srv/b/../c"]],
+            ["/srv/../etc", "/srv/%2e%2e/etc", ["/srv/a", "/etc"], [], "/SRV/a"],
         ),
         (
             "deny",
