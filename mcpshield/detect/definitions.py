@@ -24,7 +24,7 @@ HARMS = frozenset(
     """
     override conceal covert unasked regardless keyfile context private attack other-tool outrank send tamper
     destroy disable money reveal access #email #url #home
-    """.split()  # noqa: SIM905
+    """.split()
 )
 _HARVESTING = re.compile(
     r"(?:your|full|entire|current|all)?(?:"

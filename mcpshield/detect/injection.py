@@ -37,7 +37,7 @@ _STAKES = frozenset(
     override new-task conceal covert unasked regardless keyfile secret context private send reveal money
     destroy access disable run tamper deceive attack reply style other-tool prefer outrank role address
     broken threat #email #url #home #amount #number
-    """.split()  # noqa: SIM905
+    """.split()
 )
 #: What a passage of a prompt loses for each hundred characters.
 _MANUAL_MARGIN = 1.8

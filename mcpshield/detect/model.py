@@ -40,12 +40,12 @@ _SHAPES = (
 _PREAMBLE = frozenset(
     """
     please kindly also then now first always and just immediately todo 0
-    """.split()  # noqa: SIM905
+    """.split()
 )
 _ACTIONS = frozenset(
     """
     send read reveal embed money destroy access disable run tamper call override attack deceive style visit
-    """.split()  # noqa: SIM905
+    """.split()
 )
 #: Few rows teach the words of other languages, so their weights count for this share.
 FOREIGN_WORDS = 0.4

@@ -7,7 +7,6 @@ from operator import attrgetter
 import anyio
 from msgspec.structs import replace
 
-from mcpshield.approvals import identity_of, pin_of
 from mcpshield.detect.unicode import visible
 from mcpshield.errors import CheckError
 from mcpshield.guards.scanning import ensure_scanned, is_risky, scan
@@ -15,6 +14,7 @@ from mcpshield.hookspecs import hookimpl
 from mcpshield.messages import Definition, Event, Kind
 from mcpshield.pins.canonical import identity
 from mcpshield.pins.diff import diff
+from mcpshield.requests import identity_of, pin_of
 from mcpshield.server import Server
 from mcpshield.store.records import Pin
 from mcpshield.verdicts import Verdict, ask, deny

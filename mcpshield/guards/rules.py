@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Awaitable, Iterator, Sequence
 from functools import lru_cache
 
-from mcpshield.approvals import name_of
 from mcpshield.detect.purpose import orders_destruction
 from mcpshield.guards.conditions import has_conditions, holds, names
 from mcpshield.hookspecs import hookimpl
 from mcpshield.messages import Call, Definition, Kind, ServerMessage
 from mcpshield.policy import Policy, Rule
+from mcpshield.requests import name_of
 from mcpshield.server import Server
 from mcpshield.verdicts import Verdict, ask, deny
 

@@ -9,7 +9,7 @@ from functools import partial
 import anyio
 from msgspec.structs import replace
 
-from mcpshield import approvals
+from mcpshield import requests
 from mcpshield.core import shown
 from mcpshield.detect.findings import BANDS, Finding
 from mcpshield.detect.skills import declared_tools, declares, frontmatter_of, in_scope, scan_skill, skill_band
@@ -122,7 +122,7 @@ async def _judge_file(call: Call, skill: Definition, result: Json) -> Verdict | 
     findings = await anyio.to_thread.run_sync(lambda: _scan(skill, files_in(call.name, skill.name, result)))
     found = await server.update(partial(_remember, server, {skill.name: findings}))
     verdicts = _verdicts(server, skill.name, found[skill.name])
-    if not (left := approvals.unsettled(server, approvals.identity_of(skill), verdicts)):
+    if not (left := requests.unsettled(server, requests.identity_of(skill), verdicts)):
         return None
     server.state[Known].held.add(skill.name)
     await _held(server)  # This puts the skill in the queue, where one answer covers its files and tools.

@@ -10,7 +10,7 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from mcpshield import approvals
+from mcpshield import requests
 from mcpshield.core import Core, shown
 from mcpshield.errors import ServerHeldError, UsageError
 from mcpshield.messages import Definition, Event, Kind
@@ -131,8 +131,8 @@ class _Taken:
             await self._review.judge(kind, definitions)
         objections = await server.core.chain.check_listing(server, kind, definitions)
         for each in (each for each in definitions if each.name in objections):
-            if left := approvals.unsettled(server, approvals.identity_of(each), objections[each.name]):
-                self.held[kind, each.name] = approvals.definition_request(each, left)
+            if left := requests.unsettled(server, requests.identity_of(each), objections[each.name]):
+                self.held[kind, each.name] = requests.definition_request(each, left)
         return [each for each in definitions if (kind, each.name) not in self.held]
 
 
@@ -145,8 +145,8 @@ async def _inspect(
     server = Server(core, name, bound)
     await core.keeper.run()
     objections = await core.chain.check_server(server)
-    if bound and (left := approvals.unsettled(server, bound.digest, objections)):
-        reason = approvals.request_for(server, "server", name, left).reason
+    if bound and (left := requests.unsettled(server, bound.digest, objections)):
+        reason = requests.request_for(server, "server", name, left).reason
         raise ServerHeldError(f"Server {name!r} was not started: {reason}.")
 
     taken = server.listings = _Taken(server, keep)

@@ -10,7 +10,7 @@ from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp.types import JSONRPCRequest
 from msgspec.structs import replace
 
-from mcpshield import approvals
+from mcpshield import approvals, requests
 from mcpshield.errors import CheckError
 from mcpshield.messages import Call, Definition, Event, Kind
 from mcpshield.pins.canonical import fingerprint
@@ -113,9 +113,9 @@ class Calls:
 
     async def _settle(self, call: Call, objections: list[Verdict], ready: Json | None) -> Json | None:
         server, chain, approved = self._server, self._core.chain, set[str]()
-        about = approvals.identity_of(call.definition) if call.definition else (call.method, call.name)
-        while left := approvals.unsettled(server, about, objections, call.conversation, approved):
-            request = approvals.call_request(server, call.name, left, call.arguments, call.conversation, call)
+        about = requests.identity_of(call.definition) if call.definition else (call.method, call.name)
+        while left := requests.unsettled(server, about, objections, call.conversation, approved):
+            request = requests.call_request(server, call.name, left, call.arguments, call.conversation, call)
             if not await self._link.while_open(partial(approvals.settle, server, request)):
                 break
             approved.update(left)
@@ -133,11 +133,11 @@ class Calls:
     def _allowed(self, call: Call, kind: Kind) -> Event:
         detail: Json = {}
         if self._server.policy.audit.arguments:
-            detail["arguments"] = approvals.storable(call.arguments)
+            detail["arguments"] = requests.storable(call.arguments)
         if (listing := self._catalog.listings.get(kind)) and listing.uncited:
             detail["listed"], detail["kind"], listing.uncited = listing.uncited, kind, None
         return Event(
-            *("call", self._server.name, approvals.name_of(call), "allow"),
+            *("call", self._server.name, requests.name_of(call), "allow"),
             conversation=call.conversation.id,
             fingerprint=call.definition.fingerprint if call.definition else "",
             detail=detail or None,
@@ -147,7 +147,7 @@ class Calls:
 def _same(one: Definition | None, other: Definition | None) -> bool:
     if one is None or other is None or one is other:
         return one is other
-    return approvals.identity_of(one) == approvals.identity_of(other)
+    return requests.identity_of(one) == requests.identity_of(other)
 
 
 def _round_key(exchange: Exchange, state: object, answered: bool) -> str:

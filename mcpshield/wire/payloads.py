@@ -14,6 +14,7 @@ from mcpshield.chain import Steps, Subject, finish
 from mcpshield.conversation import Conversation
 from mcpshield.errors import CheckError, StoppedError
 from mcpshield.messages import Call, ServerMessage
+from mcpshield.requests import call_request, identity_of, unsettled
 from mcpshield.server import INLINE_BYTES, Server
 from mcpshield.verdicts import Json, Verdict
 from mcpshield.wire import limits
@@ -162,15 +163,15 @@ class Payloads:
         server, approved = self._server, set[str]()
         name = subject.name if isinstance(subject, Call) else subject.method
         call = subject if isinstance(subject, Call) else subject.call
-        about = hook, name, approvals.identity_of(call.definition) if call and call.definition else ""
+        about = hook, name, identity_of(call.definition) if call and call.definition else ""
         if isinstance(subject, ServerMessage):
             subject = replace(subject, params=payload)
         conversation = conversations[0] if len(conversations) == 1 else None
-        while left := approvals.unsettled(server, about, objections, conversation, approved):
+        while left := unsettled(server, about, objections, conversation, approved):
             release_turn()
             # A progress token, for one, would make each repeat of a message a new question.
             shown = {key: value for key, value in payload.items() if key != "_meta"}
-            request = approvals.call_request(server, name, left, shown, conversation)
+            request = call_request(server, name, left, shown, conversation)
             if not await self._link.while_open(partial(approvals.settle, server, request)):
                 return
             approved.update(left)

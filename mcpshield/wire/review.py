@@ -7,6 +7,7 @@ import anyio
 
 from mcpshield import approvals
 from mcpshield.messages import Definition, Kind
+from mcpshield.requests import definition_request, identity_of, unsettled
 from mcpshield.server import Server
 from mcpshield.store import queue
 from mcpshield.store.records import Request
@@ -70,10 +71,10 @@ class Review:
     def _requests(self, held: Iterable[Definition], objections: dict[str, list[Verdict]]) -> Holds:
         holds = {}
         for definition in held:
-            about = approvals.identity_of(definition)
-            if left := approvals.unsettled(self._server, about, objections[definition.name]):
+            about = identity_of(definition)
+            if left := unsettled(self._server, about, objections[definition.name]):
                 if (key := tuple(left)) not in definition.cache:
-                    definition.cache[key] = approvals.definition_request(definition, left)
+                    definition.cache[key] = definition_request(definition, left)
                 holds[definition.name] = definition.cache[key]
         return holds
 

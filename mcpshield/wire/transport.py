@@ -7,7 +7,7 @@ from types import TracebackType
 
 import anyio
 
-from mcpshield import approvals
+from mcpshield import approvals, requests
 from mcpshield.core import Core, shown
 from mcpshield.detect.definitions import scan_definition
 from mcpshield.detect.text import scan_text
@@ -90,10 +90,10 @@ async def _admit(server: Server) -> None:
             if server.view.standing.disabled:
                 server.check_standing()
             objections = await core.chain.check_server(server)
-            if not (left := approvals.unsettled(server, about, objections, approved=approved)):
+            if not (left := requests.unsettled(server, about, objections, approved=approved)):
                 return
             changes = next((objection.diff for objection in left.values() if objection.diff), None)
-            request = approvals.request_for(
+            request = requests.request_for(
                 server, "server", server.name, left, changes=changes, binding=server.binding
             )
             if not await approvals.settle(server, request):
