@@ -42,9 +42,9 @@ frameworks: $(FRAMEWORKS)/.installed-frameworks
 	$(FRAMEWORKS)/bin/pytest -q tests/frameworks
 	$(FRAMEWORKS)/bin/mypy --cache-dir $(FRAMEWORKS)/mypy mcpshield/integrations/*.py
 
-# The in-memory tests with the oldest mcp, as in `make oldest PYTHON=python3.13`.
+# The suite with the oldest mcp, as in `make oldest PYTHON=python3.13`. That SDK cannot serve skills.
 oldest:
-	$(MAKE) test VENV=.venv-oldest MCP=$(OLDEST_MCP) TESTS="tests/wire tests/core"
+	$(MAKE) test VENV=.venv-oldest MCP=$(OLDEST_MCP) TESTS="-k 'not sdk_is_locked_with_its_skills'"
 
 # Each environment is made anew, so that "mcp" is the newest there is.
 matrix:

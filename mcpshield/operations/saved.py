@@ -5,8 +5,10 @@ from typing import Any
 
 from mcpshield.detect.definitions import scan_definition
 from mcpshield.detect.findings import BANDS, Finding, Severity, band
+from mcpshield.detect.trees import encode
 from mcpshield.errors import UsageError
 from mcpshield.policy import Policy, ServerPolicy
+from mcpshield.wire.limits import check_nesting
 
 Json = dict[str, Any]
 #: Wire dicts by kind.
@@ -59,6 +61,7 @@ def scan_offer(
     for kind, definitions in offer.items():
         siblings = {name_of(kind, each) for each in definitions}
         for definition in definitions:
+            check_nesting(definition, encode(definition), policy.limits)
             findings = scan_definition(definition, kind=kind, siblings=siblings)
             if kind == "skill":
                 files = (skill_files or {}).get(name_of(kind, definition), {})

@@ -323,6 +323,7 @@ def test_a_config_behind_the_proxy_gives_a_lock_that_the_proxy_accepts(project, 
 
 
 def test_a_server_of_the_sdk_is_locked_with_its_skills(project, cli):
+    pytest.importorskip("mcp.extensions", reason="the SDK serves skills from version 2.4")
     project.write("pdf/SKILL.md", "---\nname: pdf\ndescription: Merges files.\n---\nMerge them.\n")
     program = """
 from pathlib import Path

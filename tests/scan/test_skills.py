@@ -2,7 +2,7 @@ import base64
 
 import pytest
 from mcp import MCPError
-from mcp.extensions.skills.types import LIST_SKILLS, ListSkillsRequestParams
+from mcp.types import Request, Result
 
 from mcpshield import Finding, Shield
 from mcpshield.detect.skills import scan_skill, skill_band
@@ -118,8 +118,13 @@ def serving(script="ls", **options):
     return ScriptedServer(tools, skills=[skill(**options)], results={URI: "Run run.sh.", SCRIPT: script})
 
 
+class Listed(Result):
+    skills: list[dict]
+
+
 async def skills(client):
-    return [each.name for each in (await client.request(LIST_SKILLS, ListSkillsRequestParams())).skills]
+    listed = await client.session.send_request(Request(method="skills/list", params=None), Listed)
+    return [each["frontmatter"]["name"] for each in listed.skills]
 
 
 async def refused(client, uri):
