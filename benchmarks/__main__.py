@@ -14,7 +14,19 @@ import msgspec
 from benchmarks.chart import chart
 from benchmarks.harness import Options, Row, amount
 
-GROUPS = ("chain", "pinning", "calls", "results", "startup", "cli", "scan", "proxy", "gateway", "middleware")
+GROUPS = (
+    "chain",
+    "pinning",
+    "calls",
+    "guards",
+    "results",
+    "startup",
+    "cli",
+    "scan",
+    "proxy",
+    "gateway",
+    "middleware",
+)
 
 
 class Run(msgspec.Struct):

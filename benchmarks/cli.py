@@ -8,8 +8,6 @@ from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
 
-import anyio
-
 from benchmarks import inputs
 from benchmarks.harness import Options, Row, compare, rounds, row
 from mcpshield.detect.known import KnownSecrets
@@ -53,13 +51,3 @@ async def rows(options: Options) -> AsyncIterator[Row]:
             times=times,
             count=9,
         )
-
-
-if __name__ == "__main__":
-    from benchmarks.__main__ import line as printed
-
-    async def main() -> None:
-        async for each in rows(Options()):
-            print(printed(each, None))
-
-    anyio.run(main)

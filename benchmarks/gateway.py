@@ -158,9 +158,3 @@ async def _rows(options: Options, name: str, limits: str) -> AsyncIterator[Row]:
     yield row(
         f"{name}, memory in the last quarter", [last], [second], "the second quarter", unit="B", most=1.05
     )
-
-
-if __name__ == "__main__":
-    from benchmarks.__main__ import measure
-
-    asyncio.run(measure(["gateway"], Options(), {}))

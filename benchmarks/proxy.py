@@ -1,6 +1,5 @@
 """What `mcpshield proxy` adds to a small stdio call, with every default guard on."""
 
-import asyncio
 import sys
 import tempfile
 from collections.abc import AsyncIterator
@@ -31,9 +30,3 @@ async def rows(options: Options) -> AsyncIterator[Row]:
                 extra = added(seconds["proxied"], seconds["direct"])
                 yield row(f"proxy, 1 KB result, {era}", seconds["proxied"], seconds["direct"], "direct")
                 yield row(f"proxy, time added, {era}", extra, [BOUND] * len(extra), "the bound", most=1)
-
-
-if __name__ == "__main__":
-    from benchmarks.__main__ import measure
-
-    asyncio.run(measure(["proxy"], Options(), {}))
