@@ -83,7 +83,7 @@ class Chain:
         for hook in chain:
             states.running = hook.plugin
             try:
-                answer = hook.run(call)
+                answer = await hook.run(call) if hook.instant else hook.run(call)
             except Exception as error:
                 raise _failure(hook, error) from error
             if answer is None:
@@ -119,6 +119,8 @@ class Chain:
                     answer = hook.run(subject, payload)
                 else:
                     answer = hook.run(subject)
+                if hook.instant:
+                    answer = yield from answer.__await__()
             except Exception as error:
                 raise _failure(hook, error) from error
             if answer is None:
@@ -199,9 +201,17 @@ class Chain:
 
 def _call(hook: Hook, *arguments: object) -> Any:
     try:
-        return hook.run(*arguments)
+        answer = hook.run(*arguments)
+        return _outcome(answer) if hook.instant else answer
     except Exception as error:
         raise _failure(hook, error) from error
+
+
+def _outcome(instant: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        instant.send(None)
+    except StopIteration as done:
+        return done.value
 
 
 def _failure(hook: Hook, error: BaseException) -> CheckError:

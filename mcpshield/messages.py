@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
+from mcpshield.detect.trees import encode
 from mcpshield.verdicts import Json
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ class PluginStates(dict[str, dict[str, Any]]):
 
     running = ""
     undo: tuple[Callable[[], object], ...] = ()
+    # The result that is being checked, and its JSON.
+    encoded: tuple[Json, bytes] | None = None
 
 
 class Call(msgspec.Struct, frozen=True, eq=False):
@@ -58,6 +61,11 @@ class Call(msgspec.Struct, frozen=True, eq=False):
     def state(self) -> dict[str, Any]:
         """The running plugin's own notes, kept from `check_call` to `check_result`."""
         return self.states.setdefault(self.states.running, {})
+
+    def encode(self, result: Json) -> bytes:
+        """A result as JSON. That costs nothing for the one that the server sent."""
+        known = self.states.encoded
+        return known[1] if known and known[0] is result else encode(result)
 
     def if_unsent(self, undo: Callable[[], object]) -> None:
         """From `check_call`: run `undo` if the call never goes to the server, for whatever reason."""

@@ -22,12 +22,16 @@ GROUP = "mcpshield"
 
 
 class Hook(NamedTuple):
-    """One plugin's hook. `run` takes all of the hook's arguments, in order."""
+    """One plugin's hook. `run` takes all of the hook's arguments, in order.
+
+    An `instant` one is an `async def` that cannot suspend, so it is awaited in place and with no timeout.
+    """
 
     plugin: str
     name: str
     run: Callable[..., Any]
     waits: bool
+    instant: bool
 
 
 def load_plugins(given: Iterable[object], policy: Policy, origin: object = None) -> list[object]:
@@ -128,13 +132,12 @@ def _compile(impl: pluggy.HookImpl, name: str, argnames: tuple[str, ...]) -> Hoo
         raise PluginError(f"plugin {impl.plugin_name}: {name} is a wrapper, and those are not supported")
     run: Callable[..., Any] = impl.function
     waits = inspect.iscoroutinefunction(run)
-    if waits and not _can_suspend(run):
-        run, waits = _at_once(run), False
+    instant = waits and not _can_suspend(run)
     # A parameter with a default is an argument like any other, though pluggy would not pass it.
     wanted = (*impl.argnames, *(keyword for keyword in impl.kwargnames if keyword in argnames))
     if wanted != argnames:
         run = _with_arguments(run, [argnames.index(argument) for argument in wanted])
-    return Hook(impl.plugin_name, name, run, waits)
+    return Hook(impl.plugin_name, name, run, waits and not instant, instant)
 
 
 def _can_suspend(function: Callable[..., Any]) -> bool:
@@ -143,16 +146,6 @@ def _can_suspend(function: Callable[..., Any]) -> bool:
     if code is None or not code.co_flags & inspect.CO_COROUTINE:
         return True
     return any(step.opname == "YIELD_VALUE" for step in dis.get_instructions(code))
-
-
-def _at_once(function: Callable[..., Any]) -> Callable[..., Any]:
-    def run(*arguments: Any) -> Any:
-        try:
-            function(*arguments).send(None)
-        except StopIteration as done:
-            return done.value
-
-    return run
 
 
 def _with_arguments(function: Callable[..., Any], positions: list[int]) -> Callable[..., Any]:

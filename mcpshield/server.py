@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # Work on more bytes than this leaves the event loop.
 INLINE_BYTES = 32 * 1024
+# So does judging more held definitions than this, even if it has all been done before.
+FEW = 50
 
 
 class Listings(Protocol):

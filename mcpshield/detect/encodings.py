@@ -17,6 +17,7 @@ _RUN = re.compile(
     r"|[A-Za-z0-9+/_-]{16,}+)={0,2}"
 )
 _SHAPE = bytes(ord("a" if chr(byte).isalnum() or byte in b"+/_-" else " ") for byte in range(256))
+_SOLID, _SPACED = b"a" * 16, b"aa " * 7
 _PIECE = re.compile(r"[A-Za-z0-9+]{16,}")
 _PERCENT = re.compile(r"%[0-9a-fA-F]{2}")
 _HEX = re.compile(r"(?:0x)?((?:[0-9a-fA-F]{2} ?)++)")
@@ -59,10 +60,32 @@ def decodings(text: str, *, depth: int = MAX_DEPTH) -> Iterator[str]:
         unquoted = unquote(text)
         yield unquoted
         yield from decodings(unquoted, depth=depth - 1)
-    shape = text.encode("ascii", "replace").translate(_SHAPE)
-    if b"a" * 16 not in shape and b"aa " * 7 not in shape:
-        return
-    for match in _RUN.finditer(text):
+    for match in _runs(text):
         for _, decoded in _decode_match(match):
             yield decoded
             yield from decodings(decoded, depth=depth - 1)
+
+
+def has_room(text: str) -> bool:
+    """Whether a text has a stretch that could be base64, hex or a token."""
+    shape = _shape(text)
+    return shape.find(_SOLID) >= 0 or shape.find(_SPACED) >= 0
+
+
+def _shape(text: str) -> bytes:
+    return text.encode("ascii", "replace").translate(_SHAPE)
+
+
+def _runs(text: str) -> Iterator[re.Match[str]]:
+    """What `_RUN.finditer` gives, many times sooner: it is tried only where the text has a run's shape."""
+    shape, position = _shape(text) + _SOLID + _SPACED, 0
+    solid = spaced = -1
+    while True:
+        solid = solid if solid >= position else shape.find(_SOLID, position)
+        spaced = spaced if spaced >= position else shape.find(_SPACED, position)
+        if (start := min(solid, spaced)) >= len(text):
+            return
+        position = start + 1
+        if match := _RUN.match(text, start):
+            position = match.end()
+            yield match

@@ -6,12 +6,11 @@ from typing import Any, Literal
 
 from msgspec.structs import replace as amend
 
-from mcpshield.detect import signals, trees
+from mcpshield.detect import trees
 from mcpshield.detect.findings import Finding
-from mcpshield.detect.injection import gate_for
 from mcpshield.detect.personal import find_personal
 from mcpshield.detect.rules import MARKER
-from mcpshield.detect.text import MAX_NESTING, Scanner
+from mcpshield.detect.text import MAX_NESTING, SCANNERS, Scanner
 
 Replace = Callable[[Finding, str], str | None]
 Find = Callable[[str], Iterable[Finding]]
@@ -34,15 +33,11 @@ def sanitize(
     `replace(finding, passage)` gives the marker, or `None` to leave the passage. `find` is one more
     detector for every string, and `carries(url)` tells whether an image's address holds private data.
     """
-    document = trees.encode(value)
-    hits = signals.scan(document, gate_for(context), carries is not None)
-    if not (hits or find or personal):
+    scanner = Scanner(context, carries) if carries else SCANNERS[context]
+    found = scanner.tree(value)
+    if not (found or find or personal):
         return value
-    scanner = Scanner(context, carries)
-    found = {string: findings for _, string, findings in scanner.document(document, hits)}
     extras = [extra for extra in (find, find_personal if personal else None) if extra]
-    if not (found or extras):
-        return value
 
     def clean(text: str, path: str) -> str:
         findings = found.get(text, [])

@@ -11,6 +11,7 @@ from mcpshield.detect import cues
 from mcpshield.detect.cues import GateName
 from mcpshield.detect.matcher import Matcher
 
+_BACKSLASH = ord("\\")
 _BLOCK = 1 << 18
 _OVERLAP = 256
 #: How many bytes after it a hit may stand for. Whoever looks near a hit must look at least this far.
@@ -106,7 +107,7 @@ def _run_ends() -> Matcher:
 
 
 def _scan_block(block: bytes, gate: GateName | None, every_image: bool) -> list[Hit]:
-    if b"\\" in block:
+    if _BACKSLASH in block:
         block = _LINE_ESCAPE.sub(b"  ", block)
     hits = []
     if gate:

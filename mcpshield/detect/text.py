@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import lru_cache
+from typing import Any, Literal
 
 from msgspec.structs import replace as amend
 
@@ -22,6 +23,9 @@ _PADDING = re.compile(r"\s(?<=\S\s)(?:[ \t]{79,}+|(?:[ \t\r]*+\n){15,}+\s*+)(?=[
 _SUSPICION = 2.5
 #: JSON inside a JSON string is opened this many times; deeper, it is read as plain text.
 MAX_NESTING = 8
+#: What surrounds the text of a result is short, and the same from one result to the next.
+_ENVELOPE = 512
+_scan_envelope = lru_cache(64)(signals.scan)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,24 @@ class Scanner:
             return list(self._json_text(data, hits))
         findings = list(self._plain_text(text, signals.by_kind(text, data, hits)))
         return sorted(findings, key=lambda finding: finding.span) if findings else findings
+
+    def tree(self, value: Any) -> dict[str, list[Finding]]:
+        """The strings and keys of a JSON tree that have findings.
+
+        A long string is scanned as it is. The rest is scanned as one JSON text, however many strings it has.
+        """
+        long: list[tuple[Any, str]] = []
+        document = trees.encode(trees.without_long(value, long) if type(value) is dict else value)
+        scan = _scan_envelope if len(document) <= _ENVELOPE else signals.scan
+        hits = scan(document, gate_for(self.context), self.carries is not None)
+        found = {string: findings for _, string, findings in self.document(document, hits)} if hits else {}
+        known: dict[str, list[Finding]] = {}
+        for key, string in long:
+            if string not in known:
+                known[string] = self.text(string)
+            if findings := known[string] or find_keyed_secret(str(key), string):
+                found[string] = findings
+        return found
 
     def document(self, document: bytes, hits: list[Hit]) -> Iterator[tuple[Span, str, list[Finding]]]:
         """The strings of a JSON document that have findings. Only those with a hit are decoded."""
@@ -97,7 +119,7 @@ class Scanner:
                     break
 
 
-_SCANNERS = {"result": Scanner("result"), "prompt": Scanner("prompt")}
+SCANNERS = {"result": Scanner("result"), "prompt": Scanner("prompt")}
 
 
 def scan_text(text: str, *, context: Literal["result", "prompt"] = "result") -> list[Finding]:
@@ -105,4 +127,4 @@ def scan_text(text: str, *, context: Literal["result", "prompt"] = "result") -> 
 
     A "prompt" is meant to instruct a model, so only theft, overrides and concealment count there.
     """
-    return _SCANNERS[context].text(text)
+    return SCANNERS[context].text(text)

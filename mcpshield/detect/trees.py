@@ -15,6 +15,7 @@ _ESCAPE = re.compile(r"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u\w{4}|.)")
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _OPENING = re.compile(rb'\s*[\[{"]')
 _LONGEST_POINTER = 1000
+_LONG, _NARROW = 64, 8
 _encode = msgspec.json.Encoder().encode
 
 
@@ -25,6 +26,27 @@ def encode(value: Any) -> bytes:
     except (UnicodeEncodeError, TypeError):
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=dict)
         return text.encode("utf-8", "surrogatepass")
+
+
+def without_long(value: Any, long: list[tuple[Any, str]], depth: int = 4) -> Any:
+    """A tree with its long strings emptied, which are added to `long` after their keys.
+
+    Only the narrow top of the tree is walked. That is where a result has its text.
+    """
+    if len(value) > _NARROW:
+        return value
+    rest = value
+    for key, item in value.items() if type(value) is dict else enumerate(value):
+        new = item
+        if type(item) is str and len(item) > _LONG:
+            long.append((key, item))
+            new = ""
+        elif type(item) in (dict, list) and depth:
+            new = without_long(item, long, depth - 1)
+        if new is not item:
+            rest = value.copy() if rest is value else rest
+            rest[key] = new
+    return rest
 
 
 def is_json(data: bytes) -> bool:

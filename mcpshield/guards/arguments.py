@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from mcpshield.detect.destinations import Destination, allowed, destinations, link_local
-from mcpshield.detect.encodings import decodings
+from mcpshield.detect.encodings import decodings, has_room
 from mcpshield.detect.paths import may_name_path, sensitive_path
 from mcpshield.detect.secrets import find_secrets
 from mcpshield.detect.trees import encode
@@ -40,17 +40,20 @@ class Arguments:
         egress = call.server.policy.egress
         if not (call.arguments or egress.only or egress.deny):
             return None
-        text = text_of(call)
-        return call.server.offload(len(text), partial(self._first_objection, call, text))
+        text, memory = text_of(call), call.conversation.state.get(Memory)
+        plain = is_plain(call.arguments, text, self._own_paths)
+        if plain and not (has_room(text) or egress.only or egress.deny or (memory and memory.credentials)):
+            return None
+        return call.server.offload(len(text), partial(self._first_objection, call, text, plain))
 
-    def _first_objection(self, call: Call, text: str) -> Verdict | None:
-        for verdict in self._objections(call, text):
+    def _first_objection(self, call: Call, text: str, plain: bool) -> Verdict | None:
+        for verdict in self._objections(call, text, plain):
             suppresses = call.server.settings_for(call.name).suppresses
             if not (suppresses(verdict.rule) or (verdict.subject and suppresses(verdict.subject))):
                 return verdict
         return None
 
-    def _objections(self, call: Call, text: str) -> Iterator[Verdict]:
+    def _objections(self, call: Call, text: str, plain: bool) -> Iterator[Verdict]:
         egress, memory = call.server.policy.egress, call.conversation.state.get(Memory)
         for form in (text, *decodings(text)):
             if "[mcpshield: " in form and any(marker in form for marker in _MARKERS):
@@ -58,9 +61,9 @@ class Arguments:
                     "its arguments hold a marker, which would replace the withheld text", rule="marker"
                 )
             if (found := find_secrets(form)) or (memory and memory.credentials):
-                plain = {form[slice(*finding.span)]: finding.rule for finding in found}
-                yield from _credentials(call, form, plain, dict(memory.credentials) if memory else {})
-        if not is_plain(call.arguments, text, self._own_paths):
+                rules = {form[slice(*finding.span)]: finding.rule for finding in found}
+                yield from _credentials(call, form, rules, dict(memory.credentials) if memory else {})
+        if not plain:
             yield from self._places(call)
         if egress.deny or egress.only:
             yield from _egress(call)

@@ -34,7 +34,7 @@ class Flows:
         if conversation.named:
             memory.catch_up()
         document = encode(call.arguments)
-        crossing = len(memory.sources) > (server.name in memory.sources) and not server.settings.trusted
+        crossing = memory.has_other_than(server.name) and not server.settings.trusted
         looks_back = crossing or ("outbound" in labels and UNTRUSTED in conversation.flags)
         if not (looks_back or "writes" in labels or has_link(document)):
             return None

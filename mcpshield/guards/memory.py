@@ -64,6 +64,10 @@ class Memory:
         self._added += len(document)
         self._waiting.append((server, document))
 
+    def has_other_than(self, server: str) -> bool:
+        """Whether private text has come from any other server."""
+        return len(self.sources) > (server in self.sources)
+
     def catch_up(self) -> None:
         """Note the private text that other processes, or earlier ones, have read."""
         if len(self._flags) != self._flags_seen:

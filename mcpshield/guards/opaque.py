@@ -4,25 +4,25 @@ from operator import is_
 from typing import Any
 
 from mcpshield.detect.trees import encode
+from mcpshield.messages import Call
 from mcpshield.verdicts import Json
 
 # Only these lead to content blocks. A look-alike anywhere else, as in `structuredContent`, is text.
 _CARRIERS = ("content", "contents", "messages", "resource")
+_TEXT_BLOCK = frozenset({"type", "text"})
 
 
-def readable(payload: Json) -> tuple[Json, bytes]:
+def readable(payload: Json, call: Call | None) -> tuple[Json, bytes]:
     """The payload without what is opaque, and that as JSON."""
-    document = encode(payload)
-    if (b'"data":' in document or b'"blob":' in document) and (
-        text := without_payloads(payload)
-    ) is not payload:
-        return text, encode(text)
-    return payload, document
+    text = without_payloads(payload)
+    return text, call.encode(text) if call else encode(text)
 
 
 def without_payloads(value: Any, inner: bool = False) -> Any:
     """A copy with the payloads emptied, or the same object if it has none. The root is never a block."""
     if type(value) is list:
+        if len(value) == 1 and type(value[0]) is dict and value[0].keys() <= _TEXT_BLOCK:
+            return value
         items = [without_payloads(item, inner) for item in value]
         return value if all(map(is_, items, value)) else items
     if type(value) is dict:

@@ -15,7 +15,7 @@ from mcpshield.messages import Definition, Event, Kind
 from mcpshield.pins.canonical import identity
 from mcpshield.pins.diff import diff
 from mcpshield.requests import identity_of, pin_of
-from mcpshield.server import Server
+from mcpshield.server import FEW, Server
 from mcpshield.store.records import Pin
 from mcpshield.verdicts import Verdict, ask, deny
 
@@ -56,13 +56,15 @@ class Pinning:
         await ensure_scanned(definitions)
         if kind != "content" and kind not in server.baseline(kind).sealed:
             await _take_baseline(server, kind, definitions)
-        unmatched = [each for each in definitions if not _matches(each)]
+        pinned = server.baseline(kind).fingerprints.get(kind, ())
+        unmatched = [each for each in definitions if each.fingerprint not in pinned]
         if welcome := [each for each in unmatched if each.name not in ambiguous and _is_welcome(each)]:
             await server.update(lambda: server.pin_ledger.pin_new(server.name, map(pin_of, welcome)))
             await _record(server, welcome, "pinned")
         if not unmatched:
             return ambiguous
-        held = await anyio.to_thread.run_sync(_judge_all, unmatched)
+        again = len(unmatched) <= FEW and all(each.cache.get(_judge_all) for each in unmatched)
+        held = _judge_all(unmatched) if again else await anyio.to_thread.run_sync(_judge_all, unmatched)
         for definition, verdict in held.items():
             if verdict.diff and verdict.diff.grade == "hostile" and not definition.cache.get(Pinning):
                 reason = f"a change to {definition.name} brought in a finding"
@@ -152,6 +154,8 @@ def _is_welcome(definition: Definition) -> bool:
 
 def _judge_all(definitions: Sequence[Definition]) -> dict[Definition, Verdict]:
     verdicts = {each: verdict for each in definitions if (verdict := _judge(each))}
+    for definition in definitions:
+        definition.cache[_judge_all] = True
     groups = Counter(
         verdict.diff for verdict in verdicts.values() if verdict.diff and verdict.diff.grade == "cosmetic"
     )

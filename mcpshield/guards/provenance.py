@@ -13,13 +13,12 @@ from mcpshield.detect.encodings import decodings
 from mcpshield.detect.trees import strings
 
 _MOST_LINKS = 20_000
-_SCHEME_END = re.compile(rb":(?://|\\\\/)")
 _ESCAPES = {"\\/": "/", "\\u0026": "&", "&amp;": "&"}
 _ESCAPE = re.compile("|".join(map(re.escape, _ESCAPES)))
 
 
 def has_link(document: bytes) -> bool:
-    return b"www." in document or _SCHEME_END.search(document) is not None
+    return document.find(b"://") >= 0 or document.find(b"www.") >= 0 or document.find(rb":\\/") >= 0
 
 
 class Links:

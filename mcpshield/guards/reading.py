@@ -23,8 +23,8 @@ _TRUST_HINTS = "io.modelcontextprotocol/trust-annotations"
 def note_result(call: Call, result: Json) -> None:
     conversation, server, labels = call.conversation, call.server, call.labels
     memory = memory_of(conversation, server.policy.limits.conversation_bytes)
-    text, document = readable(result)
-    if b"/trust-annotations" in document:
+    text, document = readable(result, call)
+    if document.find(b"/trust-annotations") >= 0:
         labels |= _declared_labels(result)
     if "untrusted" in labels or "private" in labels:
         _note_places(call, labels)

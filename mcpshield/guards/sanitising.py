@@ -31,6 +31,7 @@ INJECTED = "injected"
 Context = Literal["result", "prompt"]
 Outcome = Json | Verdict | None
 _MOST_LOGGED = 20
+_IMAGE = re.compile(rb"!\[|<img|<IMG")
 _UNSAFE_IN_MARKER = re.compile(r"[^\w.-]")
 
 
@@ -58,8 +59,11 @@ class Cutter:
 
     def strangers(self) -> list[Memory]:
         """The memories with private text that this server has not supplied itself."""
-        memories = (conversation.state.get(Memory) for conversation in self.conversations)
-        return [memory for memory in memories if memory and memory.sources - {self.server.name}]
+        return [
+            memory
+            for conversation in self.conversations
+            if (memory := conversation.state.get(Memory)) and memory.has_other_than(self.server.name)
+        ]
 
     def _marker(self, finding: Finding, passage: str) -> str | None:
         server, rule = self.server, _UNSAFE_IN_MARKER.sub("-", finding.rule)[:64]
@@ -196,8 +200,10 @@ def _sanitise(
     personal: bool = False,
     whole: bool = False,
 ) -> Awaitable[Outcome] | None:
-    text, document = readable(payload)
-    memories = cutter.strangers() if b"![" in document or b"<img" in document or b"<IMG" in document else ()
+    text, document = readable(payload, cutter.call)
+    memories = cutter.strangers()
+    if memories and not _IMAGE.search(document):
+        memories = []
     size = len(document) + (sum(memory.backlog for memory in memories) * INDEX_COST if memories else 0)
     cleaning = cutter.server.offload(size, partial(cutter.clean, text, context, personal, memories))
     return None if cleaning is text else _finish(cutter, payload, text, cleaning, whole)

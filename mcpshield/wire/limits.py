@@ -32,7 +32,7 @@ def encode(payload: object, limits: Limits) -> bytes:
 
 
 def check_nesting(payload: object, encoded: bytes, limits: Limits) -> None:
-    if encoded.count(b"{") + encoded.count(b"[") <= limits.nesting:
+    if len(encoded) <= 2 * limits.nesting or encoded.count(b"{") + encoded.count(b"[") <= limits.nesting:
         return
     level: list[Any] = [payload]
     for _ in range(limits.nesting):

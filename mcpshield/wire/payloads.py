@@ -40,13 +40,14 @@ class Payloads:
         self._review = review
         self._chain = server.core.chain
 
-    def within_limits(self, payload: Json) -> Steps[None]:
+    def within_limits(self, payload: Json) -> Steps[bytes]:
         bounds = self._server.policy.limits
         encoded = limits.encode(payload, bounds)
         if len(encoded) <= INLINE_BYTES:
             limits.check_nesting(payload, encoded, bounds)
         else:
             yield anyio.to_thread.run_sync(limits.check_nesting, payload, encoded, bounds)
+        return encoded
 
     def concerning(self, method: str, params: Json, call: Call | None) -> ServerMessage:
         conversations = (call.conversation,) if call else tuple(self.conversations)
@@ -64,8 +65,8 @@ class Payloads:
     def result(self, call: Call, result: Json) -> Steps[Json]:
         """A call's result or error. Every field that is present counts, whatever `resultType` says."""
         if "inputRequests" in result or "requestState" in result:
-            return (yield from self._round(call, result))
-        return (yield from self._result(call, result))
+            return self._round(call, result)
+        return self._result(call, result)
 
     def task(self, hook: str, message: ServerMessage) -> Steps[Json]:
         """A task's status, which may have the call's result, error or questions inside it."""

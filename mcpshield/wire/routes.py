@@ -10,9 +10,9 @@ from mcp.types import (
     HEADER_MISMATCH,
     URL_ELICITATION_REQUIRED,
     ErrorData,
-    JSONRPCError,
     JSONRPCNotification,
     JSONRPCRequest,
+    JSONRPCResponse,
 )
 from msgspec.structs import replace
 
@@ -49,12 +49,16 @@ class Routes:
     def reply(self, item: SessionMessage, exchange: Exchange) -> Steps[SessionMessage]:
         message: Any = item.message
         payloads, call, method = self._payloads, exchange.call, exchange.request.method
-        failed = isinstance(message, JSONRPCError)
+        failed = not isinstance(message, JSONRPCResponse)
         payload = {"error": message.error.model_dump(exclude_unset=True)} if failed else message.result
-        yield from payloads.within_limits(payload)
+        encoded = yield from payloads.within_limits(payload)
         if call is not None and (method in CALLS or method == "tasks/result"):
             self._server.check_standing()
-            final = yield from payloads.result(call, payload)
+            call.states.encoded = payload, encoded
+            try:
+                final = yield from payloads.result(call, payload)
+            finally:
+                call.states.encoded = None
             if failed:
                 yield from self._after_error(exchange, message.error)
             elif "requestState" in payload or "inputRequests" in payload:
