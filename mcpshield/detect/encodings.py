@@ -3,6 +3,7 @@
 import binascii
 import re
 from collections.abc import Iterable, Iterator
+from string import hexdigits
 from urllib.parse import unquote
 
 from mcpshield.detect.sentences import Span
@@ -16,8 +17,10 @@ _RUN = re.compile(
     r"|(?<![A-Za-z0-9+/])(?:(?:[A-Za-z0-9+/]{60,76}\r?\n(?=[A-Za-z0-9+/=]{4}))++[A-Za-z0-9+/]*+"
     r"|[A-Za-z0-9+/_-]{16,}+)={0,2}"
 )
-_SHAPE = bytes(ord("a" if chr(byte).isalnum() or byte in b"+/_-" else " ") for byte in range(256))
-_SOLID, _SPACED = b"a" * 16, b"aa " * 7
+# Every run starts with one of these shapes, in a text whose characters are replaced by their classes.
+_SOLID, _SPACED = b"a" * 16, b"hh " * 7
+_AS_SOLID = bytes(ord("a" if chr(byte).isalnum() or byte in b"+/_-" else " ") for byte in range(256))
+_AS_SPACED = bytes(ord("h" if chr(byte) in hexdigits else " " if byte == 32 else ".") for byte in range(256))
 _PIECE = re.compile(r"[A-Za-z0-9+]{16,}")
 _PERCENT = re.compile(r"%[0-9a-fA-F]{2}")
 _HEX = re.compile(r"(?:0x)?((?:[0-9a-fA-F]{2} ?)++)")
@@ -68,21 +71,18 @@ def decodings(text: str, *, depth: int = MAX_DEPTH) -> Iterator[str]:
 
 def has_room(text: str) -> bool:
     """Whether a text has a stretch that could be base64, hex or a token."""
-    shape = _shape(text)
-    return shape.find(_SOLID) >= 0 or shape.find(_SPACED) >= 0
-
-
-def _shape(text: str) -> bytes:
-    return text.encode("ascii", "replace").translate(_SHAPE)
+    data = text.encode("ascii", "replace")
+    return data.translate(_AS_SOLID).find(_SOLID) >= 0 or data.translate(_AS_SPACED).find(_SPACED) >= 0
 
 
 def _runs(text: str) -> Iterator[re.Match[str]]:
     """What `_RUN.finditer` gives, many times sooner: it is tried only where the text has a run's shape."""
-    shape, position = _shape(text) + _SOLID + _SPACED, 0
-    solid = spaced = -1
+    data = text.encode("ascii", "replace")
+    solids, spaceds = data.translate(_AS_SOLID) + b" " + _SOLID, data.translate(_AS_SPACED) + b"." + _SPACED
+    position, solid, spaced = 0, -1, -1
     while True:
-        solid = solid if solid >= position else shape.find(_SOLID, position)
-        spaced = spaced if spaced >= position else shape.find(_SPACED, position)
+        solid = solid if solid >= position else solids.find(_SOLID, position)
+        spaced = spaced if spaced >= position else spaceds.find(_SPACED, position)
         if (start := min(solid, spaced)) >= len(text):
             return
         position = start + 1

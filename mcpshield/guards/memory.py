@@ -42,7 +42,7 @@ class Memory:
         self._flags = conversation.flags
         self._session = secrets.token_hex(4)
         self._flags_seen = 0
-        self._left = room
+        self._room = self._left = room
         self._kept: set[int] = set()
         self._waiting: list[tuple[str, bytes]] = []
         self._added = self._indexed = 0
@@ -54,9 +54,10 @@ class Memory:
         self.sources.add(server)
         if conversation.named:
             conversation.mark(f"private {self._session} {server}")
-        if server in self.blind or (key := hash((server, document))) in self._kept:
+        key = hash((server, document)) if len(document) <= self._room else None
+        if server in self.blind or key in self._kept:
             return
-        if len(document) + _OVERHEAD > self._left:
+        if key is None or len(document) + _OVERHEAD > self._left:
             self.blind.add(server)
             return
         self._kept.add(key)

@@ -36,6 +36,9 @@ class Links:
     def backlog(self) -> int:
         return self._added - self._read
 
+    def wants(self, document: bytes) -> bool:
+        return len(document) <= self._room and has_link(document)
+
     def add(self, document: bytes, asked: str) -> None:
         """Put by a result, with the arguments that it may echo."""
         if len(document) + len(asked) > self._room:

@@ -8,9 +8,8 @@ from mcpshield.detect.destinations import Destination, destinations, places
 from mcpshield.guards.carrying import declared, own_server, text_of
 from mcpshield.guards.memory import memory_of
 from mcpshield.guards.opaque import readable
-from mcpshield.guards.provenance import has_link
 from mcpshield.messages import Call, Definition
-from mcpshield.server import Server
+from mcpshield.server import INLINE_BYTES, Server
 from mcpshield.verdicts import Json
 
 UNTRUSTED = "untrusted"
@@ -24,14 +23,14 @@ def note_result(call: Call, result: Json) -> None:
     conversation, server, labels = call.conversation, call.server, call.labels
     memory = memory_of(conversation, server.policy.limits.conversation_bytes)
     text, document = readable(result, call)
-    if document.find(b"/trust-annotations") >= 0:
+    if len(document) > INLINE_BYTES or document.find(b"/trust-annotations") >= 0:
         labels |= _declared_labels(result)
     if "untrusted" in labels or "private" in labels:
         _note_places(call, labels)
     if "private" in labels:
         memory.add_private(conversation, server.name, document)
     # A link can be put together in a file, a piece at a time, and then be read back.
-    if has_link(document) and not ("private" in labels and altered(server) in conversation.flags):
+    if memory.links.wants(document) and not ("private" in labels and altered(server) in conversation.flags):
         memory.links.add(document, text_of(call))
     if (
         (fields := server.settings_for(call.name).vouches)
