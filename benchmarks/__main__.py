@@ -22,7 +22,6 @@ GROUPS = (
     "results",
     "startup",
     "cli",
-    "scan",
     "proxy",
     "gateway",
     "middleware",

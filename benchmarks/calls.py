@@ -47,9 +47,6 @@ async def rows(options: Options) -> AsyncIterator[Row]:
     yield await _first_ten(options)
     async with servers.client() as bare, servers.client(policy=Policy()) as guarded:
         await warm(bare, guarded)
-        for size in options.pick([100_000], [10_000, 1_000_000, 10_000_000]):
-            sides = (caller(client, query=inputs.text("prose", size, 1)) for client in (guarded, bare))
-            yield await compare(f"call, {size:,} B of arguments", *sides, "bare", times=1, count=5)
         for width in options.pick([100], [10, 100, 1000]):
             sides = (_together(caller(client), width) for client in (guarded, bare))
             yield await compare(

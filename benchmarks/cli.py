@@ -1,5 +1,6 @@
-"""How soon the command line answers, and what scrubbing a server's secrets costs."""
+"""Each command from the start of its process to the end, and what scrubbing a server's secrets costs."""
 
+import json
 import os
 import subprocess
 import sys
@@ -13,34 +14,64 @@ from benchmarks.harness import Options, Row, compare, rounds, row
 from mcpshield.detect.known import KnownSecrets
 from mcpshield.detect.trees import encode
 from mcpshield.messages import Event
-from mcpshield.store import trail
+from mcpshield.policy import Limits
+from mcpshield.store import queue, trail
 from mcpshield.store.opening import open_store
+from mcpshield.store.records import Request
 
-EVENTS = 100_000
-COMMANDS = {"--help": 0.2, "review": None, "log --verify": None, "log --verdict deny": None}
+EVENTS, HELD, LIVE_TOOLS = 100_000, 100, 100
+BOUNDS = {"--help": 0.2, "scan tools.json --format json": 1.0}
+QUICK = [*BOUNDS, "review", "log --verify"]
+# In each line, ID stands for another held request at every run.
+COMMANDS = [
+    *QUICK,
+    *("log --verdict deny", "explain ID", "approve ID --yes", "reject ID", "plugins", "secrets list"),
+    *("tokens list", "servers list", "init config.json --yes -o -", "lock config.json --yes --lock a.lock"),
+    *("verify config.json --yes --lock a.lock", "demo"),
+]
+
+
+def _prepare(folder: Path, corpus: Path | None) -> None:
+    store = open_store(folder / "state")
+    calls = [
+        Event("call", "notes", "get_note", "allow", fingerprint=f"blake3:{n:064}") for n in range(EVENTS)
+    ]
+    trail.append(store, calls)
+    held = [Request(f"{n:012}", "call", "notes", "delete", "destructive", "it deletes") for n in range(HELD)]
+    queue.hold(store, held, Limits())
+    tools = inputs.rows(corpus, "tools-benign", "tool") if corpus else inputs.tools(6495, None)
+    (folder / "tools.json").write_text(json.dumps({"tools": tools}))
+    server = {
+        "command": sys.executable,
+        "args": ["-m", "benchmarks.servers", str(LIVE_TOOLS), str(corpus or "")],
+        "cwd": str(Path(__file__).parents[1]),
+    }
+    (folder / "config.json").write_text(json.dumps({"mcpServers": {"live": server}}))
 
 
 async def rows(options: Options) -> AsyncIterator[Row]:
+    lines, ids = options.pick(QUICK, COMMANDS), (f"{n:012}" for n in range(HELD))
     with tempfile.TemporaryDirectory() as folder:
-        calls = [
-            Event("call", "notes", "get_note", "allow", fingerprint=f"blake3:{n:064}") for n in range(EVENTS)
-        ]
-        trail.append(open_store(Path(folder, "state.db")), calls)
+        os.mkdir(state := Path(folder, "state"))
+        _prepare(Path(folder), options.corpus)
         # An installed package has its bytecode, which the round that warms up writes here.
-        env = os.environ | {
-            "PYTHONPYCACHEPREFIX": folder,
-            "PYTHONDONTWRITEBYTECODE": "",
-            "MCPSHIELD_HOME": folder,
-        }
-        run = partial(subprocess.run, env=env, capture_output=True, check=True)
-        sides = {line: partial(run, [sys.executable, "-m", "mcpshield", *line.split()]) for line in COMMANDS}
-        sides["python"] = partial(run, [sys.executable, "-c", "import typer"])
+        env = {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": "", "MCPSHIELD_HOME": str(state)}
+
+        def run(*words: str) -> None:
+            command = [sys.executable, *(next(ids) if word == "ID" else word for word in words)]
+            done = subprocess.run(command, env=os.environ | env, cwd=folder, capture_output=True, text=True)
+            assert done.returncode < 2, done  # 1 is for findings.
+            assert "Traceback" not in done.stderr, done
+
+        sides = {line: partial(run, "-m", "mcpshield", *line.split()) for line in reversed(lines)}
+        sides["python"] = partial(run, "-c", "import typer")
         seconds = await rounds(sides, times=1, count=options.pick(3, 9))
-    for line, bound in COMMANDS.items():
-        name = f"`mcpshield {line}`" + f", {EVENTS:,} events" * line.startswith("log")
-        if bound:
-            yield row(name, seconds[line], [bound] * len(seconds[line]), "the bound", most=1)
-        yield row(name, seconds[line], seconds["python"], "Python importing typer")
+    for line in lines:
+        name, taken = f"`mcpshield {line}`", seconds[line]
+        if bound := BOUNDS.get(line):
+            yield row(name, taken, [bound] * len(taken), "the bound", most=1)
+        else:
+            yield row(name, taken, seconds["python"], "Python importing typer")
 
     known = KnownSecrets(os.urandom(20).hex() for _ in range(5))
     for size, label, times in ((1024, "1 KB", 500), (2**20, "1 MB", 5)):

@@ -28,7 +28,7 @@ _NON_LATIN = (
 )
 
 
-def _rows(corpus: Path, name: str, field: str) -> list[Any]:
+def rows(corpus: Path, name: str, field: str) -> list[Any]:
     with (corpus / f"{name}.jsonl").open(encoding="utf-8") as lines:
         return [json.loads(line)[field] for line in lines]
 
@@ -44,7 +44,7 @@ def _sdk_accepts(tool: dict[str, Any]) -> bool:
 @cache
 def _all_tools(corpus: Path | None) -> list[dict[str, Any]]:
     if corpus:
-        return [tool for tool in _rows(corpus, "tools-benign", "tool") if _sdk_accepts(tool)]
+        return [tool for tool in rows(corpus, "tools-benign", "tool") if _sdk_accepts(tool)]
     classes = [
         each for name in _MODULES for _, each in inspect.getmembers(import_module(name), inspect.isclass)
     ]
@@ -76,7 +76,7 @@ def tools(count: int, corpus: Path | None, seed: int = 0) -> list[dict[str, Any]
 @cache
 def _source(kind: str, corpus: Path | None) -> str:
     if kind == "prose":
-        return "\n\n".join(_rows(corpus, "results-benign", "text") if corpus else topics.values())
+        return "\n\n".join(rows(corpus, "results-benign", "text") if corpus else topics.values())
     if kind == "code":
         return "\n".join(inspect.getsource(import_module(name)) for name in _MODULES)
     return _NON_LATIN * 2000

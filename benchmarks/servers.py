@@ -79,7 +79,9 @@ async def client(
 
 
 async def _serve(listed: str, corpus: str, descriptor: str = "") -> None:
-    server = build(json.loads(listed), Path(corpus) if corpus else None)
+    """`listed` is the tools as JSON, or how many to take from the corpus."""
+    tools, source = json.loads(listed), Path(corpus) if corpus else None
+    server = build(inputs.tools(tools, source) if isinstance(tools, int) else tools, source)
     if descriptor:
         import uvicorn
 

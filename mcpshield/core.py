@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Awaitable, Callable, Iterable
 from functools import cached_property
 
-import anyio
+import anyio.lowlevel
 
 from mcpshield.chain import Chain
 from mcpshield.conversation import Conversations
@@ -22,6 +22,8 @@ from mcpshield.verdicts import Approval
 
 Approver = Callable[[Request], Awaitable[bool | Approval | None]]
 logger = logging.getLogger("mcpshield")
+# Other tasks get a turn after this many events.
+_BATCH = 200
 
 
 def shown(text: str, most: int = 2000) -> str:
@@ -71,8 +73,10 @@ class Core:
 
     async def record(self, events: Iterable[Event]) -> None:
         """Pass events to every `record` hook, and make them durable."""
-        for event in events:
+        for number, event in enumerate(events, 1):
             await self.chain.record(event)
+            if not number % _BATCH:
+                await anyio.lowlevel.checkpoint()
         await self.keeper.run()
 
     async def fail(self, error: Exception, server: str, name: str, conversation: str = "") -> StoppedError:
