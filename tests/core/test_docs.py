@@ -34,6 +34,12 @@ async def test_the_examples_run(page):
     assert calls[0] == "notes.md"
 
 
+def test_the_scanner_example_runs():
+    [source], scope = blocks(ROOT / "docs/rules.md", "python"), {}
+    exec(source, scope)
+    assert scope["finding"].rule == "inject-override"
+
+
 def test_every_policy_in_the_manual_is_valid():
     tables = [(page, tomllib.loads(text)) for page in PAGES for text in blocks(page, "toml")]
     others = {"project", "build-system", "tool", "mcp_servers"}
