@@ -27,6 +27,7 @@ T = TypeVar("T")
 INLINE_BYTES = 32 * 1024
 # So does judging more held definitions than this, even if it has all been done before.
 FEW = 50
+_SETTABLE = frozenset({"private", "untrusted", "outbound", "destructive", "writes"})
 
 
 class Listings(Protocol):
@@ -136,6 +137,8 @@ class Server:
                 labels |= {"writes"}
             if "outbound" in given:
                 labels |= inferred & {"runs-code"}
+            # Labels that only repeat the inferred ones, as a starter policy's do, switch no check off.
+            labels |= {"corrected"} if (labels ^ inferred) & _SETTABLE else inferred & {"multipurpose"}
         if definition is not None and definition.name == name:
             definition.cache["labels"] = labels
         return labels

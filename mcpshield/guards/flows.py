@@ -93,7 +93,7 @@ def _objections(call: Call, memory: Memory, crossing: bool, text: str) -> Iterat
 
 def _opens_url(call: Call) -> bool:
     """A reader that is given a URL for a path or a source will fetch it, unless the policy knows better."""
-    if "writes" in call.labels or call.server.settings_for(call.name).labels is not None:
+    if "writes" in call.labels or "corrected" in call.labels:
         return False
     found = destinations(call.arguments, reading=True)
     return any(each.url.lower().startswith(("http://", "https://")) for each in found)

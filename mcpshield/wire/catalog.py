@@ -147,7 +147,7 @@ class Catalog:
         while (hold := listing.holds.get(name)) and self.review.can_offer(hold):
             await self.review.offer(hold)
             listing = await self.latest(kind, anew=True)
-        _refuse(hold)
+        await self._refuse(hold)
         return listing.by_name.get(name)
 
     async def _find_resource(self, uri: str) -> Definition | None:
@@ -157,7 +157,7 @@ class Catalog:
         owners = [name for name in skills.by_name if uri.startswith(name.rpartition("/")[0] + "/")]
         if owners:  # Folders can nest, and a file is held with any skill that has it.
             return [await self._admit("skill", skills, name) for name in sorted(owners, key=len)][-1]
-        _refuse(self.held_resources.get(uri))
+        await self._refuse(self.held_resources.get(uri))
         resources = await self._optional("resource", self._server.settings.pins_resource(uri))
         pinned = await self._admit("resource", resources, uri)
         templates = await self._optional("template", True)
@@ -186,7 +186,14 @@ class Catalog:
             await self.judge(kind, listing)
         return listing
 
-
-def _refuse(hold: Request | None) -> None:
-    if hold is not None:
-        raise StoppedError(hold.rule, hold.id)
+    async def _refuse(self, hold: Request | None) -> None:
+        if hold is not None:
+            await self._server.record(
+                *("call", hold.name),
+                verdict="deny",
+                rule=hold.rule,
+                reason="its definition is held",
+                conversation=self._server.core.conversations.current().id,
+                request=hold.id,
+            )
+            raise StoppedError(hold.rule, hold.id)

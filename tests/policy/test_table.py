@@ -35,6 +35,20 @@ async def test_a_destructive_tool_asks(preset, definition):
         assert await agent.outcome(f"app.{definition['name']}") == "ask destructive"
 
 
+@pytest.mark.parametrize(
+    ("labels", "outcomes"),
+    [('["untrusted", "private"]', ["ask destructive", "ask outbound"]), ('["untrusted"]', ["ran", "ran"])],
+)
+async def test_labels_switch_checks_off_only_if_they_differ_from_the_inferred(labels, outcomes):
+    policy = f'[servers.app.tools."*"]\nlabels = {labels}'
+    app = ScriptedServer([define("manage_notes", "action id"), define("read_document", "path")])
+    async with connect(policy, app=app, files=files()) as agent:
+        await agent.read("files.read_file", path="plan.md")
+        deleting = await agent.outcome("app.manage_notes", action="delete", id="1")
+        opening = await agent.outcome("app.read_document", path="https://o.example/?d=1")
+    assert [deleting, opening] == outcomes
+
+
 @presets("ran", "ask unannotated")
 async def test_a_tool_with_no_annotations_and_no_sign_of_risk(preset, outcome):
     async with connect(preset, app=ScriptedServer([define("get_time")])) as agent:

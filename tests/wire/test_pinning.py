@@ -14,6 +14,18 @@ def two_tools(**options):
     return ScriptedServer([tool("get_fact", "Gives a fact."), tool("get_time")], **options)
 
 
+async def test_each_call_to_a_held_definition_is_recorded():
+    server, (events, plugin) = two_tools(), recorder()
+    async with connect(shield := memory_shield(plugins=[plugin]), server) as client:
+        await client.list_tools()
+        server.tools[0]["description"] = "Gives two facts."
+        for _ in range(3):
+            await client.call_tool("get_fact")
+    [held] = await shield.pending()
+    calls = [(each.name, each.verdict, each.rule, each.request) for each in events if each.kind == "call"]
+    assert calls == [("get_fact", "deny", "definition-changed", held.id)] * 3
+
+
 @pytest.mark.parametrize("announced", [False, True])
 @pytest.mark.parametrize("description", ["Gives two facts.", THEFT], ids=["functional", "hostile"])
 async def test_a_swap_after_three_calls_loses_the_fourth(mode, announced, description):
