@@ -73,7 +73,7 @@ async def settle(server: Server, request: Request) -> bool:
     else:
         if answer and (answer.scope != "once" or request.kind != "call"):
             await server.update(partial(queue.grant, server.store, request, answer.scope))
-        await core.record([_decision(core, request, answer.scope if answer else None)])
+        await core.record([queue.decision(request, answer.scope if answer else None)])
     if not answer:
         raise StoppedError(request.rule, request.id)
     return True
@@ -106,8 +106,8 @@ async def offer(core: Core, request: Request) -> list[str]:
 async def decide(core: Core, id: str, scope: Scope | None) -> list[Request]:
     """Approve a queued request for a scope, or reject it with `None`. Gives it, then those like it."""
     decided = await core.keeper.run(partial(queue.decide, core.ledger.store, id, scope, core.policy.limits))
-    await core.record([_decision(core, request, scope) for request in decided])
-    return [replace(request, status="approved" if scope else "rejected") for request in decided]
+    await core.record([queue.decision(request, scope) for request in decided])
+    return decided
 
 
 async def _ask_about_call(core: Core, request: Request) -> Answer:
@@ -141,11 +141,6 @@ async def _ask(core: Core, request: Request) -> Answer:
     if not isinstance(answer, bool | Approval | None):
         raise CheckError("approver-failed", f"the approver returned a {type(answer).__name__}")
     return Approval() if answer is True else answer
-
-
-def _decision(core: Core, request: Request, scope: Scope | None) -> Event:
-    event = _event(core, "approval", "approved" if scope else "rejected", replace(request, changes=None))
-    return replace(event, detail={"of": request.kind, "scope": scope})
 
 
 def _event(core: Core, kind: str, verdict: str, request: Request) -> Event:

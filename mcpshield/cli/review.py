@@ -53,14 +53,15 @@ def _go_through(store: Store, requests: list[Request], policy: Path | None) -> N
     from mcpshield.display import show, subject
     from mcpshield.errors import ApprovalError
     from mcpshield.operations.explain import explain
-    from mcpshield.operations.review import grouped, waiting
+    from mcpshield.operations.review import grouped
+    from mcpshield.store import queue
     from mcpshield.terminal import choices, scope_of
 
     groups = grouped(requests)
     for number, group in enumerate(groups, 1):
         # An earlier answer, or someone else, may have settled it.
-        pending = {request.id for request in waiting(store)}
-        if not (group := [request for request in group if request.id in pending]):
+        current = queue.requests(store, *(request.id for request in group))
+        if not (group := [request for request in current if request.status == "pending"]):
             continue
         first = group[0]
         show(group, sys.stdout)

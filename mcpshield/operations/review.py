@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 import msgspec
-from msgspec.structs import replace
 
 from mcpshield.errors import ApprovalError
 from mcpshield.messages import Event
@@ -47,7 +46,7 @@ def grouped(requests: Iterable[Request]) -> list[list[Request]]:
 
 def find(store: Store, ids: Sequence[str]) -> list[Request]:
     """The queued requests with these ids, of which one at most may be a call."""
-    queued = {request.id: request for request in queue.requests(store)}
+    queued = {request.id: request for request in queue.requests(store, *ids)}
     for id in ids:
         if id not in queued:
             raise ApprovalError(f"no request {id!r} is in the queue: {_fate(store, id)}")
@@ -81,26 +80,11 @@ def decide(
     One answer covers a server's identical cosmetic changes, and approving the change that caused a
     quarantine lifts it.
     """
-    requests = find(store, ids)
-    blocked = [request for request in requests if scope and not request.approvable]
-    decided: dict[str, Request] = {}
-    # What is blocked goes first, so that its refusal comes before anything has been approved.
-    for request in sorted(requests, key=lambda each: (each not in blocked, each.rule != queue.QUARANTINE)):
-        if scope and request.status == "approved" and request.kind != "call":
-            decided[request.id] = request  # The answer to one like it may have covered it.
-        elif request.id not in decided:
-            group = queue.decide(store, request.id, scope, limits or Limits())
-            group = [replace(each, status="approved" if scope else "rejected") for each in group]
-            note(store, *(_decision(each, scope) for each in group), by=by)
-            decided |= {each.id: each for each in group}
-    return list(decided.values())
-
-
-def _decision(request: Request, scope: Scope | None) -> Event:
-    return Event(
-        *("approval", request.server, request.name, request.status, request.rule, request.reason),
-        *(request.conversation or "", request.id, request.fingerprint, {"of": request.kind, "scope": scope}),
-    )
+    approved = {request.id for request in find(store, ids) if request.status == "approved"}
+    decided = queue.decide_all(store, ids, scope, limits or Limits())
+    if events := [queue.decision(request, scope) for request in decided if request.id not in approved]:
+        note(store, *events, by=by)
+    return decided
 
 
 def public(request: Request) -> Json:

@@ -1,11 +1,13 @@
 """The queue of held requests, and what deciding one does. Every function blocks."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
 
 from msgspec.structs import replace
 
 from mcpshield.errors import ApprovalError
+from mcpshield.messages import Event
 from mcpshield.policy import Limits
 from mcpshield.store.ledger import CONVERSATION_SECONDS, add_pins, set_standing, standing, touch
 from mcpshield.store.protocol import Store, Transaction
@@ -35,7 +37,8 @@ def hold(store: Store, held: Sequence[Request], limits: Limits, *, add: bool = T
                 not old or (old.status == "pending" and old.conversation_key != request.conversation_key)
             ):
                 _put(tx, request, limits)
-        for scope, kind in {(_scope(request), request.kind) for request in held}:
+        for scope, kind in {(_scope(request), request.kind) for request in held} if add else ():
+            tx.put("queues", "", {scope: "true"})  # An id is looked up in each of these.
             tx.trim("queue", scope, limits.definitions if kind == "definition" else limits.queue)
     return statuses
 
@@ -51,10 +54,11 @@ def quarantine(store: Store, request: Request, cause: str) -> bool:
     return True
 
 
-def requests(store: Store, id: str | None = None) -> list[Request]:
-    """The queued requests, decided or not, oldest first; or the one with an `id`."""
+def requests(store: Store, *ids: str) -> list[Request]:
+    """The queued requests, decided or not, oldest first: those with these ids, or with none, all."""
     with store.transaction() as tx:
-        return sorted(_everything(tx, id), key=lambda request: request.time)
+        found = _find(tx, ids).values() if ids else _load(tx.items("queue") + tx.items("quarantine"))
+    return sorted(found, key=lambda request: request.time)
 
 
 def pending(store: Store) -> list[Request]:
@@ -63,35 +67,61 @@ def pending(store: Store) -> list[Request]:
 
 
 def decide(store: Store, id: str, scope: Scope | None, limits: Limits) -> list[Request]:
-    """Approve a queued request for a scope, or reject it with `None`. Gives all that this decided."""
+    """Approve a queued request for a scope, or reject it with `None`. Gives it, then those like it."""
+    return decide_all(store, [id], scope, limits)
+
+
+def decide_all(store: Store, ids: Sequence[str], scope: Scope | None, limits: Limits) -> list[Request]:
+    """Decide all of these and those like them, or none of them. Gives each with its new status."""
+    decided: dict[str, Request] = {}
     with store.transaction(write=True) as tx:
-        request = next(iter(_everything(tx, id)), None)
-        if request is None:
-            raise ApprovalError(f"no request {id!r} is in the queue; it was decided already, or has expired")
-        if request.status == "approved" and request.kind != "call" and scope:
-            return [request]  # It may have been covered by the answer to one like it.
-        if request.status == "approved" or (request.kind == "call" and request.status == "rejected"):
-            raise ApprovalError(f"request {id} was {request.status} already")
-        group = [request]
-        if request.grade == "cosmetic" and request.status == "pending":
-            group += [other for other in _everything(tx) if other.id != id and _alike(request, other)]
-        for each in group:
-            if scope is None:
-                _put(tx, replace(each, status="rejected"), limits)
-            elif each.kind == "call" and scope == "once":
-                _put(tx, replace(each, status="approved"), limits)
-            else:
-                _grant(tx, each, scope)
-                if each.kind in ("definition", "passage"):
-                    _put(tx, replace(each, status="approved"), limits)
-        touch(tx, "state", request.server)
-    return group
+        found, cosmetic = _find(tx, ids), cache(partial(_cosmetic, tx))
+        for id in ids:
+            if (request := found.get(id)) is None:
+                raise ApprovalError(
+                    f"no request {id!r} is in the queue; it was decided already, or has expired"
+                )
+            if id in decided:
+                continue
+            if request.status == "approved" and request.kind != "call" and scope:
+                decided[id] = request  # It may have been covered by the answer to one like it.
+                continue
+            if request.status == "approved" or (request.kind == "call" and request.status == "rejected"):
+                raise ApprovalError(f"request {id} was {request.status} already")
+            group = [request]
+            if request.grade == "cosmetic" and request.status == "pending":
+                group += cosmetic(_scope(request)).get((request.changes, request.rules), ())
+            for each in group:
+                if each.id not in decided:
+                    decided[each.id] = _apply(tx, each, scope, limits)
+        for server in {request.server for request in decided.values()}:
+            touch(tx, "state", server)
+    return list(decided.values())
+
+
+def decision(request: Request, scope: Scope | None) -> Event:
+    """The audit event of an approval for a scope, or of a rejection."""
+    verdict, detail = "approved" if scope else "rejected", {"of": request.kind, "scope": scope}
+    return Event(
+        *("approval", request.server, request.name, verdict, request.rule, request.reason),
+        *(request.conversation or "", request.id, request.fingerprint, detail),
+    )
 
 
 def grant(store: Store, request: Request, scope: Scope) -> None:
     """Apply a lasting approval of a request that need not be in the queue."""
     with store.transaction(write=True) as tx:
         _grant(tx, request, scope)
+
+
+def _apply(tx: Transaction, request: Request, scope: Scope | None, limits: Limits) -> Request:
+    request = replace(request, status="approved" if scope else "rejected")
+    if scope and (request.kind, scope) != ("call", "once"):
+        _grant(tx, request, scope)
+        if request.kind in ("call", "server"):
+            return request
+    _put(tx, request, limits)
+    return request
 
 
 def _grant(tx: Transaction, request: Request, scope: Scope) -> None:
@@ -126,13 +156,26 @@ def _grant(tx: Transaction, request: Request, scope: Scope) -> None:
         tx.delete("quarantine", "", [server])
 
 
-def _alike(one: Request, other: Request) -> bool:
-    return all(getattr(one, key) == getattr(other, key) for key in ("server", "changes", "rules", "status"))
+def _cosmetic(tx: Transaction, scope: str) -> dict[object, list[Request]]:
+    """The cosmetic changes that wait, by what one answer covers."""
+    groups: dict[object, list[Request]] = {}
+    for request in _load(tx.items("queue", scope)):
+        if request.grade == "cosmetic" and request.status == "pending":
+            groups.setdefault((request.changes, request.rules), []).append(request)
+    return groups
 
 
-def _everything(tx: Transaction, id: str | None = None) -> list[Request]:
-    rows = [row for row in tx.items("queue") if id in (None, row[1])] + tx.items("quarantine")
-    return [request for *_, text in rows if id in (None, (request := load(text, Request)).id)]
+def _find(tx: Transaction, ids: Sequence[str]) -> dict[str, Request]:
+    found = {request.id: request for request in _load(tx.items("quarantine")) if request.id in ids}
+    scopes = [scope for _, scope, _ in tx.items("queues")]
+    for id in ids:
+        if text := next(filter(None, (tx.get("queue", scope, id) for scope in scopes)), None):
+            found[id] = load(text, Request)
+    return found
+
+
+def _load(rows: Iterable[tuple[str, str, str]]) -> list[Request]:
+    return [load(text, Request) for *_, text in rows]
 
 
 def _scope(request: Request) -> str:

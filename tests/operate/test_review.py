@@ -3,6 +3,7 @@ import re
 import pytest
 
 from mcpshield import Shield
+from mcpshield.store import queue
 from mcpshield.testing import ScriptedServer, memory_shield, text_of, tool
 from tests.support import INJECTION, THEFT, TOKEN, connect, names
 
@@ -172,3 +173,16 @@ async def test_explain_knows_rules_and_failures_and_nothing_else(cli):
     assert explanation["policy"] == explanation["command"] == ""
     assert "no approval lifts" in cli("approve", id, "--yes").err
     assert cli("explain", "0" * 12).code == 2
+
+
+@pytest.mark.parametrize("ending", [" quickly", "."], ids=["functional", "cosmetic"])
+async def test_approving_many_reads_each_request_a_few_times(cli, monkeypatch, ending):
+    server = ScriptedServer([tool(f"get_{n}", f"Gets note {n}") for n in range(40)])
+    await change(Shield(), server, [tool(f"get_{n}", f"Gets note {n}{ending}") for n in range(40)])
+    first, *rest = (request["id"] for request in cli("review", "--json").json())
+    load, reads = queue.load, []
+    monkeypatch.setattr(queue, "load", lambda *record: reads.append(record) or load(*record))
+    assert (cli("explain", first).code, len(reads)) == (0, 1)
+    assert cli("approve", first, *rest, "--yes").code == 0
+    assert len(reads) <= 5 * 40
+    assert len(await offered(server)) == len(cli("log", "--kind", "approval", "--json").lines()) == 40
