@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from functools import cache, partial
 
 from msgspec.structs import replace
 
 from mcpshield.errors import ApprovalError
 from mcpshield.messages import Event
+from mcpshield.pins.canonical import fingerprint
 from mcpshield.policy import Limits
 from mcpshield.store.ledger import CONVERSATION_SECONDS, add_pins, set_standing, standing, touch
 from mcpshield.store.protocol import Store, Transaction
@@ -75,7 +75,7 @@ def decide_all(store: Store, ids: Sequence[str], scope: Scope | None, limits: Li
     """Decide all of these and those like them, or none of them. Gives each with its new status."""
     decided: dict[str, Request] = {}
     with store.transaction(write=True) as tx:
-        found, cosmetic = _find(tx, ids), cache(partial(_cosmetic, tx))
+        found = _find(tx, ids)
         for id in ids:
             if (request := found.get(id)) is None:
                 raise ApprovalError(
@@ -88,10 +88,7 @@ def decide_all(store: Store, ids: Sequence[str], scope: Scope | None, limits: Li
                 continue
             if request.status == "approved" or (request.kind == "call" and request.status == "rejected"):
                 raise ApprovalError(f"request {id} was {request.status} already")
-            group = [request]
-            if request.grade == "cosmetic" and request.status == "pending":
-                group += cosmetic(_scope(request)).get((request.changes, request.rules), ())
-            for each in group:
+            for each in (request, *_alike(tx, request)):
                 if each.id not in decided:
                     decided[each.id] = _apply(tx, each, scope, limits)
         for server in {request.server for request in decided.values()}:
@@ -156,13 +153,17 @@ def _grant(tx: Transaction, request: Request, scope: Scope) -> None:
         tx.delete("quarantine", "", [server])
 
 
-def _cosmetic(tx: Transaction, scope: str) -> dict[object, list[Request]]:
-    """The cosmetic changes that wait, by what one answer covers."""
-    groups: dict[object, list[Request]] = {}
-    for request in _load(tx.items("queue", scope)):
-        if request.grade == "cosmetic" and request.status == "pending":
-            groups.setdefault((request.changes, request.rules), []).append(request)
-    return groups
+def _likeness(request: Request) -> str | None:
+    """What the waiting cosmetic changes that one answer covers have in common."""
+    if request.grade != "cosmetic" or request.status != "pending":
+        return None
+    return fingerprint({"server": request.server, "changes": request.changes, "rules": request.rules})
+
+
+def _alike(tx: Transaction, request: Request) -> list[Request]:
+    ids = [id for _, id, _ in tx.items("alike", likeness)] if (likeness := _likeness(request)) else []
+    found = (load(text, Request) for id in ids if (text := tx.get("queue", _scope(request), id)))
+    return [each for each in found if _likeness(each) == likeness]
 
 
 def _find(tx: Transaction, ids: Sequence[str]) -> dict[str, Request]:
@@ -188,6 +189,8 @@ def _put(tx: Transaction, request: Request, limits: Limits) -> None:
         return
     life = limits.queue_hours * 3600 if request.kind in ("call", "passage") else _REVIEW_SECONDS
     tx.put("queue", _scope(request), {request.id: dump(request)}, time.time() + life)
+    if likeness := _likeness(request):
+        tx.put("alike", likeness, {request.id: "true"}, time.time() + life)
 
 
 def _remove(tx: Transaction, request: Request) -> None:

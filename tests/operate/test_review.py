@@ -183,6 +183,8 @@ async def test_approving_many_reads_each_request_a_few_times(cli, monkeypatch, e
     load, reads = queue.load, []
     monkeypatch.setattr(queue, "load", lambda *record: reads.append(record) or load(*record))
     assert (cli("explain", first).code, len(reads)) == (0, 1)
+    await Shield().approve(first)
+    assert len(reads) <= 3
     assert cli("approve", first, *rest, "--yes").code == 0
     assert len(reads) <= 5 * 40
     assert len(await offered(server)) == len(cli("log", "--kind", "approval", "--json").lines()) == 40
