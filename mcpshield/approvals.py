@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # An approval, a refusal, or `None` from an approver that leaves the request to the queue.
 Answer = Approval | Literal[False] | None
+_REJECTED = "a person rejected it"
 
 
 async def report(core: Core, requests: Sequence[Request]) -> None:
@@ -54,29 +55,24 @@ async def settle(server: Server, request: Request) -> bool:
     stored = replace(request, arguments=await anyio.to_thread.run_sync(storable, request.arguments))
     hold = partial(queue.hold, server.store, [stored], limits)
     [status] = await server.update(partial(hold, add=core.approver is None))
+    if asks := status != "approved" and core.approver is not None:
+        await core.record([_event(core, request.kind, "ask", request)])
+        if (answer := await _ask_about_call(core, request)) is not None:
+            if answer and (answer.scope != "once" or request.kind != "call"):
+                await server.update(partial(queue.grant, server.store, request, answer.scope))
+            await core.record([queue.decision(request, answer.scope if answer else None)])
+            if answer:
+                return True
+            raise StoppedError(request.rule, request.id)
+        [status] = await server.update(hold)  # It may have been decided there while the question was open.
     if status == "approved":
         await core.record([_event(core, "approval", "spent", request)])
-        return False
-    if status == "rejected" and core.approver is None:
-        await core.record(
-            [_event(core, request.kind, "deny", replace(request, reason="a person rejected it"))]
-        )
-        raise StoppedError(request.rule, request.id, "a person rejected it")
-    if core.approver is None:
-        await report(core, [request])
-        raise StoppedError(request.rule, request.id)
-    await core.record([_event(core, request.kind, "ask", request)])
-    answer = await _ask_about_call(core, request)
-    if answer is None:
-        await server.update(hold)
-        await report(core, [request])
-    else:
-        if answer and (answer.scope != "once" or request.kind != "call"):
-            await server.update(partial(queue.grant, server.store, request, answer.scope))
-        await core.record([queue.decision(request, answer.scope if answer else None)])
-    if not answer:
-        raise StoppedError(request.rule, request.id)
-    return True
+        return asks
+    if status == "rejected":
+        await core.record([_event(core, request.kind, "deny", replace(request, reason=_REJECTED))])
+        raise StoppedError(request.rule, request.id, _REJECTED)
+    await report(core, [request])
+    raise StoppedError(request.rule, request.id)
 
 
 async def offer(core: Core, request: Request) -> list[str]:

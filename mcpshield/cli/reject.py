@@ -14,7 +14,7 @@ def reject(
 ) -> None:
     """Keep a request held, and take it off the list.
 
-    `mcpshield review --rejected` still shows it, and all but a call can still be approved.
+    `mcpshield review --rejected` still shows it, and it can still be approved.
 
     Example: mcpshield reject 3f9c2a71b0de
     """

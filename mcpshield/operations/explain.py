@@ -71,10 +71,10 @@ def _request(id: str, event: Event) -> Request:
 def _explain(request: Request, *, in_queue: bool) -> Explanation:
     changes = request.changes.changes if request.changes else ()
     masks = [change.mask for change in changes] if all(change.mask for change in changes) else []
-    command, open_to_approval = "", ["pending"] if request.kind == "call" else ["pending", "rejected"]
+    command = ""
     if request.rule == "disabled":
         command = f"mcpshield servers enable {shlex.quote(request.server)}"
-    elif in_queue and request.approvable and request.status in open_to_approval:
+    elif in_queue and request.approvable and request.status != "approved":
         command = f"mcpshield approve {request.id}"
     rules = [
         Rule(rule, meaning(rule, request.reason), tuple(f for f in request.findings if f.rule == rule))

@@ -33,10 +33,8 @@ def hold(store: Store, held: Sequence[Request], limits: Limits, *, add: bool = T
             if statuses[-1] == "approved":
                 _remove(tx, request)
             # After a restart, the default conversation is another, and a lasting approval must reach it.
-            elif add and (
-                not old or (old.status == "pending" and old.conversation_key != request.conversation_key)
-            ):
-                _put(tx, request, limits)
+            elif add and (old is None or old.conversation_key != request.conversation_key):
+                _put(tx, replace(request, status=old.status) if old else request, limits)
         for scope, kind in {(_scope(request), request.kind) for request in held} if add else ():
             tx.put("queues", "", {scope: "true"})  # An id is looked up in each of these.
             tx.trim("queue", scope, limits.definitions if kind == "definition" else limits.queue)
@@ -86,7 +84,9 @@ def decide_all(store: Store, ids: Sequence[str], scope: Scope | None, limits: Li
             if request.status == "approved" and request.kind != "call" and scope:
                 decided[id] = request  # It may have been covered by the answer to one like it.
                 continue
-            if request.status == "approved" or (request.kind == "call" and request.status == "rejected"):
+            if request.status == "approved" or (
+                request.kind == "call" and request.status == "rejected" and not scope
+            ):
                 raise ApprovalError(f"request {id} was {request.status} already")
             for each in (request, *_alike(tx, request)):
                 if each.id not in decided:

@@ -188,3 +188,30 @@ async def test_approving_many_reads_each_request_a_few_times(cli, monkeypatch, e
     assert cli("approve", first, *rest, "--yes").code == 0
     assert len(reads) <= 5 * 40
     assert len(await offered(server)) == len(cli("log", "--kind", "approval", "--json").lines()) == 40
+
+
+@pytest.mark.parametrize(("scope", "passes"), [("once", [True, False]), ("conversation", [True, True])])
+async def test_a_rejected_call_can_be_approved_after_all(cli, scope, passes):
+    server = ScriptedServer([tool("delete_note")])
+    await called(server, "delete_note", {})
+    [request] = cli("review", "--json").json()
+    cli("reject", request["id"])
+    assert "rejected already" in cli("reject", request["id"]).err
+    restarted = Shield()
+    assert "a person rejected it" in await called(server, "delete_note", {}, restarted)
+    assert cli("review", "--json").json() == []
+    assert f"mcpshield approve {request['id']}" in cli("explain", request["id"]).out
+    assert cli("approve", request["id"], "--yes", "--scope", scope).code == 0
+    assert [await called(server, "delete_note", {}, restarted) == "ok" for _ in passes] == passes
+
+
+@pytest.mark.parametrize(("decide", "text"), [("approve", "ok"), ("reject", "a person rejected it")])
+async def test_a_decision_made_while_a_question_goes_unanswered_counts(decide, text):
+    async def absent(request):
+        for waiting in await shield.pending():
+            await getattr(shield, decide)(waiting.id)
+
+    shield, server = Shield(approver=absent), ScriptedServer([tool("delete_note")])
+    assert "stopped" in await called(server, "delete_note", {}, shield)
+    assert text in await called(server, "delete_note", {}, shield)
+    assert len(server.calls) == (decide == "approve")
