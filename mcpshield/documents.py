@@ -7,18 +7,25 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-import jsonc
 import msgspec
 
 from mcpshield.errors import UsageError
 
 PathLike = str | os.PathLike[str]
+_TOO_DEEP = "it is nested too deeply to be read"
+
+
+def expand(path: PathLike) -> Path:
+    """The path with `~` filled in. As in a shell, a user who does not exist is left as written."""
+    if "\0" in os.fspath(path):
+        raise UsageError(f"{os.fspath(path)!r} is not a path: it has a NUL character")
+    return Path(os.path.expanduser(Path(path)))
 
 
 def read_text(path: PathLike) -> str:
     """A UTF-8 file's text, with plain line ends."""
     try:
-        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
+        text = expand(path).read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -45,25 +52,31 @@ def read_document(path: PathLike) -> Any:
 def parse(text: str, path: PathLike) -> Any:
     if not text.strip():
         raise UsageError(f"{path}: the file is empty")
-    suffix = Path(path).suffix.lower()
+    if (suffix := Path(path).suffix.lower()) == ".toml":
+        return parse_toml(text, path)
     try:
-        if suffix == ".toml":
-            return tomllib.loads(text)
         if suffix in (".jsonl", ".ndjson"):
             lines = enumerate(text.split("\n"))
             return [_json(line, path, before) for before, line in lines if line.strip()]
         return _json(text, path)
-    except tomllib.TOMLDecodeError as error:
+    except RecursionError:
+        raise UsageError(f"{path}: {_TOO_DEEP}") from None
+
+
+def parse_toml(text: str, path: PathLike) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:  # Bad syntax, or a number of thousands of digits.
         raise UsageError(f"{path}: not valid TOML: {error}") from None
     except RecursionError:
-        raise UsageError(f"{path}: it is nested too deeply to be read") from None
+        raise UsageError(f"{path}: {_TOO_DEEP}") from None
 
 
 def _json(text: str, path: PathLike, lines_before: int = 0) -> Any:
     try:
         return msgspec.json.decode(text)  # Many times quicker, for the large files that have no comments.
     except msgspec.DecodeError:
-        pass
+        import jsonc
     try:
         return jsonc.loads(text)
     except json.JSONDecodeError as error:

@@ -1,41 +1,41 @@
 """Reads a policy, and explains what is wrong with a bad one."""
 
 import logging
-import os
-import tomllib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
 
-from mcpshield.errors import PolicyError
+from mcpshield.documents import PathLike, expand, parse_toml, read_text
+from mcpshield.errors import PolicyError, UsageError
 from mcpshield.policy import Policy
 from mcpshield.suggest import nearest
 
 T = TypeVar("T")
 
 
-def load_policy(source: str | os.PathLike[str] | Policy | None) -> Policy:
+def load_policy(source: PathLike | Policy | None) -> Policy:
     """The policy in a TOML file. A `Policy` made in code is checked just as strictly."""
     if source is None:
         return Policy()
     if isinstance(source, Policy):
         return convert(msgspec.to_builtins(source), Policy, "Policy")
     try:
-        data = tomllib.loads(Path(source).expanduser().read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise PolicyError(f"{source}: not UTF-8 text; save it as UTF-8 ({error})") from None
-    except (OSError, tomllib.TOMLDecodeError) as error:
-        raise PolicyError(f"{source}: {error}") from None
+        return _read(source)
+    except UsageError as error:
+        raise PolicyError(str(error)) from None
+
+
+def _read(source: PathLike) -> Policy:
+    data = parse_toml(read_text(source), source)
     if not data:  # Valid TOML, but also what a failed copy leaves.
         logging.getLogger("mcpshield").warning("%s has no settings, so the defaults apply", source)
     policy = convert(data, Policy, str(source))
     if policy.lock is None:
         return policy
-    folder = Path(source).expanduser().absolute().parent
-    return msgspec.structs.replace(policy, lock=str(folder / Path(policy.lock).expanduser()))
+    folder = expand(source).absolute().parent
+    return msgspec.structs.replace(policy, lock=str(folder / expand(policy.lock)))
 
 
 def convert(data: object, table: type[T], origin: str) -> T:

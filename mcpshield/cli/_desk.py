@@ -24,12 +24,11 @@ Ids = Annotated[
 
 def existing_store(store: str | None) -> Store:
     """A mistyped path must not pass for a store in which all is well."""
-    from pathlib import Path
-
+    from mcpshield.documents import expand
     from mcpshield.store.opening import open_store
 
     if store and store != "memory" and "://" not in store:
-        path = Path(store).expanduser()
+        path = expand(store)
         if not (path / "state.db" if path.is_dir() else path).exists():
             raise UsageError(f"there is no store at {store}")
     return open_store(store)

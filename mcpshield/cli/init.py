@@ -24,7 +24,7 @@ def init(
     """
     from mcpshield.operations.init import starter_policy
 
-    file = None if output == "-" else Path(output).expanduser()
+    file = None if output == "-" else output
     starter = starter_policy(config, file, consent=partial(agrees, yes=yes), store=store, progress=note)
     note_errors(starter.errors)
     if file is None:

@@ -33,6 +33,7 @@ def lock(
 
     Example: mcpshield lock .mcp.json --lock mcpshield.lock
     """
+    from mcpshield.documents import expand
     from mcpshield.operations.lock import write_lock
     from mcpshield.operations.reports import counted
 
@@ -45,7 +46,7 @@ def lock(
         policy=policy,
         only=only or (),
         skills=skills or (),
-        key=key.expanduser().read_bytes() if key else signing,
+        key=expand(key).read_bytes() if key else signing,
         serial=serial,
         store=store,
         progress=note,

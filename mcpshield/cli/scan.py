@@ -46,11 +46,12 @@ def scan(
     # A large listing is a great many objects and no garbage, so collecting, now or at exit, is wasted.
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
+    from mcpshield.documents import expand
     from mcpshield.operations import reports
     from mcpshield.operations.scan import scan
 
     # With nobody to ask, --connect is agreement for a file that was named, not for one that was found.
-    named = bool(paths) and not any(path.is_dir() for path in paths or ())
+    named = bool(paths) and not any(expand(path).is_dir() for path in paths or ())
     report = scan(
         paths or (),
         policy=policy,

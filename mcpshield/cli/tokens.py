@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from mcpshield.cli._desk import existing_store, say_json
 from mcpshield.cli._options import JsonOption, PolicyOption, StoreOption
 
 app = typer.Typer(
@@ -38,12 +39,10 @@ def list_(store: StoreOption = None, json: JsonOption = False) -> None:
     import time
 
     from mcpshield.serve.tokens import principals
-    from mcpshield.store.opening import open_store
-    from mcpshield.store.records import dump
 
-    holders = sorted(principals(open_store(store)).values(), key=lambda principal: principal.name)
+    holders = sorted(principals(existing_store(store)).values(), key=lambda principal: principal.name)
     if json:
-        return typer.echo(dump(holders))
+        return say_json(holders)
     for each in holders:
         until = time.strftime("  until %Y-%m-%d %H:%M", time.localtime(each.expires)) if each.expires else ""
         typer.echo(f"{each.name:20}  {each.role:12}  conversation {each.conversation}{until}")
@@ -58,9 +57,8 @@ def revoke(name: Name, store: StoreOption = None) -> None:
     Example: mcpshield tokens revoke ada
     """
     from mcpshield.serve.tokens import revoke_token
-    from mcpshield.store.opening import open_store
 
-    revoke_token(open_store(store), name)
+    revoke_token(existing_store(store), name)
     typer.echo(f"Revoked the token of {name}.")
 
 
@@ -71,7 +69,6 @@ def reset(name: Name, store: StoreOption = None) -> None:
     Example: mcpshield tokens reset ada
     """
     from mcpshield.serve.tokens import reset_conversation
-    from mcpshield.store.opening import open_store
 
-    reset_conversation(open_store(store), name)
+    reset_conversation(existing_store(store), name)
     typer.echo(f"{name} has a new conversation.")

@@ -6,7 +6,7 @@ from functools import partial
 from typing import get_args
 
 from mcpshield.detect.secrets import redact
-from mcpshield.documents import parse, read_text
+from mcpshield.documents import PathLike, expand, read_document
 from mcpshield.errors import PolicyError, ShieldError
 from mcpshield.hookspecs import hookimpl
 from mcpshield.messages import Definition, Kind
@@ -29,10 +29,10 @@ def guards(policy: Policy) -> list[object]:
     return []
 
 
-def read_lock(path: str | os.PathLike[str], policy: Policy) -> Lock:
+def read_lock(path: PathLike, policy: Policy) -> Lock:
     """The lock at `path`, if it is whole, and as signed and as recent as the policy demands."""
     try:
-        document = parse(read_text(path), path)
+        document = read_document(path)
     except ShieldError as error:
         raise PolicyError(f"the lock cannot be read: {error}. `mcpshield lock` writes it") from None
     lock = locks.decode(document, path)
@@ -44,11 +44,11 @@ def read_lock(path: str | os.PathLike[str], policy: Policy) -> Lock:
     return lock
 
 
-def check_serial(lock: Lock, path: str | os.PathLike[str], policy: Policy, store: Store) -> str | None:
+def check_serial(lock: Lock, path: PathLike, policy: Policy, store: Store) -> str | None:
     """Remember the highest serial that the key has signed at this path. Says why, if the lock's is lower."""
     if policy.lock_key is None:
         return None
-    slot = locks.public_bytes(policy.lock_key).hex(), os.path.abspath(path)
+    slot = locks.public_bytes(policy.lock_key).hex(), os.path.abspath(expand(path))
     with store.transaction(write=True) as tx:
         newest = load(tx.get("lock", *slot) or "0", int)
         if lock.serial > newest:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
-from mcpshield.documents import PathLike, read_document
+from mcpshield.documents import PathLike, expand, read_document
 from mcpshield.errors import UsageError
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class ConfiguredServer(msgspec.Struct, frozen=True, kw_only=True):
         folder = self.path.absolute().parent
         workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
         known = {"workspaceFolder": str(workspace), "workspaceFolderBasename": workspace.name}
-        known |= {"userHome": str(Path.home()), "pathSeparator": os.sep, "/": os.sep}
+        known |= {"userHome": str(expand("~")), "pathSeparator": os.sep, "/": os.sep}
         missing, used = dict[str, None](), dict(self.variables)
 
         def value(match: re.Match[str]) -> str:
@@ -141,7 +141,7 @@ class ConfiguredServer(msgspec.Struct, frozen=True, kw_only=True):
 
 def read_config(path: PathLike) -> list[ConfiguredServer]:
     """Every server in a client config, in the order written. Finding none is an error."""
-    if servers := servers_in(read_document(path), Path(path).expanduser()):
+    if servers := servers_in(read_document(path), expand(path)):
         return servers
     raise UsageError(f"{path}: no servers found under mcpServers, servers, mcp or mcp_servers")
 
@@ -173,7 +173,7 @@ def usual_configs() -> list[Path]:
     """Where clients keep their configs, for this folder and for this user. The files need not exist."""
     from platformdirs import user_config_path
 
-    home = Path.home()
+    home = expand("~")
     applications = home / "Library/Application Support" if sys.platform == "darwin" else None
     applications = applications or user_config_path(roaming=True)
     return [

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -12,7 +11,7 @@ import tomli_w
 from mcpshield.core import shown
 from mcpshield.detect.labels import contradictions, infer, reads_only
 from mcpshield.detect.secrets import redact
-from mcpshield.documents import PathLike, read_text
+from mcpshield.documents import PathLike, expand, read_text
 from mcpshield.errors import ShieldError, UsageError
 from mcpshield.operations.configs import ConfiguredServer
 from mcpshield.operations.live import Progress, take, visit_all
@@ -60,7 +59,7 @@ def starter_policy(
     """
     servers = servers_of(config)
     bare = _text({server.name: None for server in servers})
-    if output is not None and Path(output).exists() and read_text(output) != bare:
+    if output is not None and expand(output).exists() and read_text(output) != bare:
         raise UsageError(f"{output} exists already, and is left as it is; name another file with --output")
     tools: dict[str, list[dict[str, Any]] | None] = {server.name: None for server in servers}
     errors = []
@@ -73,7 +72,7 @@ def starter_policy(
                 tools[server.name] = [tool for tool in result["tool"] if isinstance(tool.get("name"), str)]
     text = _text(tools)
     if output is not None:
-        Path(output).write_bytes(text.encode())
+        expand(output).write_bytes(text.encode())
     return Starter(text, sum(len(each or ()) for each in tools.values()), errors)
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from mcpshield.core import shown
 from mcpshield.detect.secrets import redact
-from mcpshield.documents import PathLike
+from mcpshield.documents import PathLike, expand
 from mcpshield.errors import PolicyError, ShieldError, UsageError
 from mcpshield.guards.locking import read_lock
 from mcpshield.operations import folders
@@ -73,7 +73,7 @@ def write_lock(
     started: the lock as it stands is signed with `key`, or given the `skills` folders.
     """
     policy = load_policy(policy)
-    path = Path(path or policy.lock or "mcpshield.lock").expanduser()
+    path = expand(path or policy.lock or "mcpshield.lock")
     exists = path.exists() and path.stat().st_size > 0
     if config is None and not skills and not (exists and key):
         raise UsageError("name a client config to lock, or give --key to sign the lock that is at --lock")
@@ -206,7 +206,7 @@ def _skills(
 ) -> dict[str, dict[str, str]]:
     """The folders that are given, and those that the lock has already, less each risky skill."""
     base, locked = path.absolute().parent, {}
-    named = [Path(os.path.relpath(Path(each).expanduser(), base)).as_posix() for each in given]
+    named = [Path(os.path.relpath(expand(each), base)).as_posix() for each in given]
     for name in dict.fromkeys([*old.skills, *named]):
         folder = base / name
         if not (files := folders.digests(folder)):

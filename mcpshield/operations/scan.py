@@ -9,7 +9,7 @@ from pathlib import Path
 from mcpshield.detect.findings import BANDS, Finding, Severity, band
 from mcpshield.detect.secrets import redact
 from mcpshield.detect.unicode import visible
-from mcpshield.documents import PathLike, parse, read_text, text_in
+from mcpshield.documents import PathLike, expand, parse, read_text, text_in
 from mcpshield.errors import ShieldError, UsageError
 from mcpshield.operations import folders
 from mcpshield.operations.configs import PROJECT_FILES, URL_KEYS, ConfiguredServer, servers_in, usual_configs
@@ -42,7 +42,7 @@ def scan(
     With `if_any`, a file that holds nothing to scan is passed over, and is no error.
     """
     run = _Run(load_policy(policy), allowlist, indicators, Report(fail_on))
-    for path in [Path(each).expanduser() for each in paths] or _usual_paths():
+    for path in [expand(each) for each in paths] or _usual_paths():
         run.report.searched.append(_shown(str(path)))
         if paths or path.exists():
             run.attempt(path, lambda path: run.path(path, required=bool(paths) and not if_any))
@@ -57,7 +57,7 @@ def scan(
 
 
 def _usual_paths() -> list[Path]:
-    return [*usual_configs(), *(home / name for home in (Path(), Path.home()) for name in _SKILL_FOLDERS)]
+    return [*usual_configs(), *(home / name for home in (Path(), expand("~")) for name in _SKILL_FOLDERS)]
 
 
 def _shown(text: str) -> str:

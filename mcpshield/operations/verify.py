@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import anyio
@@ -11,7 +10,7 @@ from mcp import MCPError
 from msgspec.structs import replace
 
 from mcpshield.core import shown
-from mcpshield.documents import PathLike
+from mcpshield.documents import PathLike, expand
 from mcpshield.errors import PolicyError, ShieldError, UsageError
 from mcpshield.guards.locking import check_serial, read_lock
 from mcpshield.operations import folders
@@ -84,7 +83,7 @@ def verify(
     absent = lock.servers.keys() - {server.name for server in servers} if servers and not only else ()
     outcome.drift += [Drift(name, "server", name, "removed") for name in absent]
     for folder, locked in lock.skills.items():
-        outcome.drift += skill_drift(folder, locked, folders.digests(Path(path).expanduser().parent / folder))
+        outcome.drift += skill_drift(folder, locked, folders.digests(expand(path).parent / folder))
         outcome.checked["skill file"] += len(locked)
     outcome.drift.sort(key=lambda drift: drift.server)
     outcome.risky.sort(key=lambda risky: risky.server)

@@ -26,6 +26,7 @@ from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
 from mcpshield.core import logger, shown
+from mcpshield.documents import PathLike, expand
 from mcpshield.errors import PolicyError, ShieldError, StoreError
 from mcpshield.policy import Policy
 from mcpshield.serve import console, frames, tokens, upstream
@@ -34,7 +35,7 @@ from mcpshield.serve.endpoint import Endpoint
 from mcpshield.serve.outlets import as_json
 from mcpshield.serve.relay import Introductions
 from mcpshield.serve.sessions import Sessions
-from mcpshield.shield import PathLike, Shield
+from mcpshield.shield import Shield
 from mcpshield.store.protocol import Store
 from mcpshield.wire.targets import Target, target_of
 
@@ -220,7 +221,9 @@ def run_gateway(
     """Serve until a signal arrives. Port 0 takes a free one, which the log names."""
     if key and not certificate:
         raise ShieldError("--tls-key needs --tls-cert")
-    server = http_server(gateway, ssl_certfile=certificate, ssl_keyfile=key)
+    server = http_server(
+        gateway, ssl_certfile=certificate and expand(certificate), ssl_keyfile=key and expand(key)
+    )
     try:
         server.config.load()
     except (ssl.SSLError, OSError) as error:

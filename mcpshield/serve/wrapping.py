@@ -12,7 +12,7 @@ from typing import Any
 
 import tomli_w
 
-from mcpshield.documents import PathLike, read_document
+from mcpshield.documents import PathLike, expand, read_document
 from mcpshield.operations.configs import URL_KEYS, VARIABLE, ConfiguredServer, read_config
 from mcpshield.policy_file import load_policy
 
@@ -29,9 +29,9 @@ def wrap_config(
     servers, document, left = read_config(path), read_document(path), []
     load_policy(policy)  # A mistake is easier to see here than in an editor's log.
     if store and store != "memory" and "://" not in store:
-        store = str(Path(store).expanduser().absolute())
+        store = str(expand(store).absolute())
     given = {
-        "--policy": policy and policy.expanduser().absolute(),
+        "--policy": policy and expand(policy).absolute(),
         "--store": store,
         "--conversation": conversation,
     }

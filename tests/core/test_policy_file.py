@@ -73,3 +73,18 @@ def test_an_empty_file_means_the_defaults_and_says_so(tmp_path, caplog):
     (path := tmp_path / "policy.toml").touch()
     assert load_policy(path) == Policy()
     assert f"{path} has no settings" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("a = " + "[" * 5000, "nested too deeply"),
+        ("a = " + "1" * 5000, "not valid TOML"),
+        ('lock = "a\\u0000"', "NUL character"),
+    ],
+    ids=["deep", "digits", "nul"],
+)
+def test_whatever_cannot_be_read_is_a_policy_error(tmp_path, text, problem):
+    (path := tmp_path / "policy.toml").write_text(text)
+    with pytest.raises(PolicyError, match=problem):
+        load_policy(path)

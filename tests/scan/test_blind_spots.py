@@ -86,8 +86,9 @@ def test_a_rule_of_scan_is_explained(cli):
     assert "credential" in cli("explain", "config-secret").out
 
 
-def test_a_folder_without_a_store_is_no_empty_queue(project, cli):
-    assert "there is no store" in cli("review", "--store", project.folder).err
+@pytest.mark.parametrize("command", ["review", "tokens list", "tokens revoke ada", "tokens reset ada"])
+def test_a_folder_without_a_store_is_no_empty_store(project, cli, command):
+    assert "there is no store" in cli(*command.split(), "--store", project.folder).err
 
 
 def test_servers_takes_the_options_of_its_listing(cli):
