@@ -1,8 +1,6 @@
 """Scans saved listings, client configs and skill folders. Only `connect` loads the SDK or starts anything."""
 
-import json
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -13,15 +11,15 @@ from mcpshield.documents import PathLike, expand, parse, read_text, text_in
 from mcpshield.errors import ShieldError, UsageError
 from mcpshield.operations import folders
 from mcpshield.operations.configs import PROJECT_FILES, URL_KEYS, ConfiguredServer, servers_in, usual_configs
+from mcpshield.operations.lines import Lines
 from mcpshield.operations.reports import Report, Result
-from mcpshield.operations.saved import Offer, name_of, offers_in, risk_of, scan_offer
+from mcpshield.operations.saved import Json, Offer, name_of, offers_in, risk_of, scan_offer
 from mcpshield.policy import Policy, ServerPolicy
 from mcpshield.policy_file import load_policy
 
 _SKILL_FOLDERS = (".claude/skills", ".agents/skills", ".codex/skills", ".cursor/skills", ".github/skills")
 _DATA = (".json", ".jsonc", ".jsonl", ".ndjson", ".toml")
 _SIGNS = re.compile(r'"mcpServers"\s*:|\bmcp_servers[.\]]|"inputSchema"\s*:|"tools"\s*:\s*\[\s*\{\s*"name"')
-_NAMES = re.compile(r'"(?:name|uri|uriTemplate)"\s*:\s*("(?:[^"\\\n]++|\\.)*+")')
 
 
 def scan(
@@ -64,9 +62,13 @@ def _shown(text: str) -> str:
     return visible(redact(text)[:300])
 
 
-def _lines(path: PathLike) -> list[str]:
+def _entries(path: PathLike) -> list[str]:
     lines = (re.sub(r"(?:\A|\s)#.*", "", line).strip() for line in read_text(path).split("\n"))
     return [line for line in lines if line]
+
+
+def _tools(offer: Offer) -> dict[str, Json]:
+    return {name_of("tool", tool): tool for tool in offer.get("tool", ())}
 
 
 class _Run:
@@ -74,14 +76,13 @@ class _Run:
         self, policy: Policy, allowlist: PathLike | None, indicators: PathLike | None, report: Report
     ) -> None:
         self.policy = policy
-        self.allowlist = None if allowlist is None else _lines(allowlist)
-        self.indicators = [] if indicators is None else _lines(indicators)
+        self.allowlist = None if allowlist is None else _entries(allowlist)
+        self.indicators = [] if indicators is None else _entries(indicators)
         self.report = report
         self.servers: list[ConfiguredServer] = []
         self._offers: list[tuple[Path, str, Offer]] = []
         self._seen: set[Path] = set()
-        self._names: dict[Path, dict[str, int]] = {}
-        self._texts: dict[Path, str] = {}
+        self._lines: dict[Path, Lines] = {}
 
     def attempt(self, path: Path, work: Callable[[Path], None]) -> None:
         """One file that cannot be checked does not keep the others from it."""
@@ -123,7 +124,8 @@ class _Run:
     def _document(self, path: Path, *, required: bool) -> None:
         if not self._is_new(path):
             return
-        text = self._texts[path] = read_text(path)
+        text = read_text(path)
+        self._lines[path] = Lines(text)
         if not required and not text.strip():
             return
         document = parse(text, path)
@@ -154,13 +156,9 @@ class _Run:
             if not entry.disabled:
                 self.report.errors.append(_shown(f"{entry.path}: {entry.name}: {entry.problem}"))
             return
-        server, text, at = entry.unwrapped(), self._texts[entry.path], 0
+        server, line = entry.unwrapped(), self._lines[entry.path].of_entry(entry.location)
         self.servers.append(server)
         self.report.scanned["server"] += 1
-        for key in entry.location:
-            place = re.compile(rf"(?<![\w-]){re.escape(key)}(?:\"\s*:|\"?[\].]|\s*=)").search(text, at)
-            at = place.start() if place else at
-        line = text.count("\n", 0, at) + 1
         findings = scan_launch(
             server.launch, allowlist=self.allowlist, indicators=self.indicators, name=entry.name
         )
@@ -182,11 +180,10 @@ class _Run:
             "skills", name, scan_skill(frontmatter, files, hosts=self.policy.skills.hosts)
         )
         self.report.scanned["skill"] += 1
-        risk = skill_band(findings)
+        risk, lines = skill_band(findings), {file: Lines(text) for file, text in files.items()}
         for finding in findings:
             file = manifest if finding.path == MANIFEST else manifest.parent / finding.path
-            line = files[finding.path].count("\n", 0, finding.span[0]) + 1
-            self._add(file, line, "", "skill", name, [finding], risk)
+            self._add(file, lines[finding.path].at(finding.span[0]), "", "skill", name, [finding], risk)
 
     def live(
         self,
@@ -218,19 +215,18 @@ class _Run:
             {kind: len(found) for kind, found in offer.items() if found or kind == "tool"}
         )
         for kind, definition, findings in scan_offer(server, offer, self.policy, skill_files):
-            name = name_of(kind, definition)
-            self._add(path, self._line(path, name), server, kind, name, findings, risk_of(kind, findings))
-        tools = offer.get("tool", [])
-        last = {tool["name"]: tool for tool in tools}
-        if repeated := Counter(tool["name"] for tool in tools if last[tool["name"]] != tool):
-            name = next(iter(repeated))
+            self._add_to(path, server, kind, name_of(kind, definition), findings, risk_of(kind, findings))
+        last = _tools(offer)
+        if repeated := {
+            name: None for tool in offer.get("tool", ()) if last[name := name_of("tool", tool)] != tool
+        }:
             note = Finding(
                 "definition-repeated", "low", evidence=f"{len(repeated)} in all; a shield holds these"
             )
-            self._add(path, self._line(path, name), server, "tool", name, [note], "low")
+            self._add_to(path, server, "tool", next(iter(repeated)), [note], "low")
 
     def shadowing(self) -> None:
-        tools = [{tool["name"]: tool for tool in offer.get("tool", ())} for *_, offer in self._offers]
+        tools = [_tools(offer) for *_, offer in self._offers]
         for index, (path, server, _) in enumerate(self._offers if len(tools) > 1 else ()):
             from mcpshield.detect.shadowing import scan_shadowing
 
@@ -239,18 +235,17 @@ class _Run:
             }
             for name, found in scan_shadowing(tools[index], others).items():
                 findings = self._unsuppressed(server, name, found)
-                self._add(path, self._line(path, name), server, "tool", name, findings, band(findings))
+                self._add_to(path, server, "tool", name, findings, band(findings))
 
     def _unsuppressed(self, server: str, name: str, findings: Iterable[Finding]) -> list[Finding]:
         settings = self.policy.servers.get(server, ServerPolicy()).tool(name)
         return [finding for finding in findings if not settings.suppresses(finding.rule)]
 
-    def _line(self, path: Path, name: str) -> int:
-        if path not in self._names:
-            self._names[path] = {m[1]: m.start() for m in reversed(list(_NAMES.finditer(self._texts[path])))}
-        spellings = (json.dumps(name), json.dumps(name, ensure_ascii=False))
-        at = max(self._names[path].get(spelling, 0) for spelling in spellings)
-        return self._texts[path].count("\n", 0, at) + 1
+    def _add_to(
+        self, path: Path, server: str, kind: str, name: str, found: list[Finding], risk: Severity | None
+    ) -> None:
+        """Add findings at the line of the definition that they are in."""
+        self._add(path, self._lines[path].of_definition(name), server, kind, name, found, risk)
 
     def _add(
         self,

@@ -159,3 +159,20 @@ def test_scanning_files_does_not_load_the_sdk(project):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout == "Scanned 1 server, 1 tool, 1 skill: clean.\n"
     assert not re.search(r"\| +mcp(_types)?$", done.stderr, re.M)
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "entry", "tail"),
+    [
+        ("t.json", '{"tools": [', '{"name": "NAME", "description": "THEFT"},', "]}"),
+        ("t.json", '{"mcpServers": {', '"NAME": {"command": "npx", "args": ["a"]},', "}}"),
+        ("t.toml", "# Servers", 'mcp_servers.NAME = { command = "npx", args = ["a"] }', ""),
+    ],
+    ids=["listing", "json", "toml"],
+)
+def test_each_finding_has_its_own_line(project, cli, name, head, entry, tail):
+    entries = [entry.replace("NAME", f"n{n}").replace("THEFT", THEFT) for n in range(30, 0, -1)]
+    findings = cli("scan", project.write(name, "\n".join([head, *entries, tail])), "--json").json()[
+        "findings"
+    ]
+    assert [each["line"] for each in findings] == list(range(2, 32))
