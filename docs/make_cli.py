@@ -17,6 +17,7 @@ HEAD = """\
 
 Exit codes: 0 clean, 1 findings or drift, 2 could not check. State is in `$MCPSHIELD_HOME`, else in the
 user's state directory, unless `--store` names another. No policy is read unless `--policy` names it.
+`mcpshield --version` prints the version.
 """
 
 

@@ -1,6 +1,7 @@
 import runpy
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 from typer.main import get_command
@@ -12,12 +13,13 @@ IMPORTS = """
 import sys
 from mcpshield.cli import main
 
+heavy = {"anyio", "importlib.metadata", "mcp", "msgspec", "rich"}
 for line in sys.argv[1:]:
     sys.argv = ["mcpshield", *line.split()]
     try:
         main()
     except SystemExit:
-        print("imported", *{"anyio", "mcp", "msgspec", "rich"}.intersection(sys.modules), file=sys.stderr)
+        print("imported", *heavy.intersection(sys.modules), file=sys.stderr)
 """
 
 
@@ -37,3 +39,7 @@ def test_help_imports_nothing_heavy_and_deciding_needs_no_sdk():
     done = subprocess.run([sys.executable, "-c", IMPORTS, *lines], capture_output=True, text=True, check=True)
     imported = [line.split()[1:] for line in done.stderr.splitlines() if line.startswith("imported")]
     assert (len(imported), imported[0], "mcp" in imported[-1]) == (len(lines), [], False)
+
+
+def test_the_version_is_that_of_the_distribution(cli):
+    assert cli("--version") == (0, f"mcpshield {version('mcpshield-sdk')}\n", "")
