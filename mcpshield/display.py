@@ -7,9 +7,10 @@ from typing import NamedTuple, TextIO
 
 from mcpshield.detect.findings import Finding
 from mcpshield.detect.unicode import visible
+from mcpshield.pins.diff import BRACKETS
 from mcpshield.store.records import Request
 
-_EDITS = {"same": ("{}", ""), "removed": ("[-{}-]", "red"), "added": ("{{+{}+}}", "green")}
+_COLOURS = {"same": "", "removed": "red", "added": "green"}
 _SEVERITIES = {"low": "dim", "medium": "yellow", "high": "bold yellow", "critical": "bold red"}
 _ESCAPES = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
 _LONG = 500
@@ -80,7 +81,7 @@ def _content(request: Request) -> Iterator[Row]:
         return found
 
     for change in request.changes.changes if request.changes else ():
-        pieces = [(_EDITS[edit][0].format(text), _EDITS[edit][1]) for edit, text in change.pieces()]
+        pieces = [(BRACKETS[edit].format(text), _COLOURS[edit]) for edit, text in change.pieces()]
         yield Row(change.path, pieces, findings_in(f"/{change.path}"))
         if change.mask:
             yield Row("hint", [(f"if this keeps changing, set masks = ['{change.mask}']", "dim")])

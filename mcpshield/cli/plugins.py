@@ -1,3 +1,4 @@
+from mcpshield.cli._desk import say, say_json
 from mcpshield.cli._options import JsonOption, PolicyOption
 
 
@@ -8,15 +9,11 @@ def plugins(policy: PolicyOption = None, json: JsonOption = False) -> None:
 
     Example: mcpshield plugins --policy policy.toml
     """
-    import msgspec
-
-    from mcpshield.detect.unicode import visible
     from mcpshield.operations.plugins import inventory
 
     found = inventory(policy)
     if json:
-        print(msgspec.json.format(msgspec.json.encode(found)).decode())
-        return
+        return say_json(found)
     sections = {
         "Plugins": [
             (it.name, f"{'enabled ' if it.enabled else 'disabled'}  {it.package} {it.version}: {it.summary}")
@@ -26,6 +23,6 @@ def plugins(policy: PolicyOption = None, json: JsonOption = False) -> None:
         "Chain": [(hook, " > ".join(names) or "none") for hook, names in found.chain.items()],
     }
     for heading, rows in sections.items():
-        print(heading)
+        say(heading)
         for name, rest in rows or [("none installed", "")]:
-            print(visible(f"  {name:<22}{rest}".rstrip()))
+            say(f"  {name:<22}{rest}".rstrip())

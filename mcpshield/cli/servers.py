@@ -51,8 +51,25 @@ def list_(json: JsonOption = False, policy: PolicyOption = None, store: StoreOpt
             say(f"{each.name} is quarantined; see `mcpshield explain {each.quarantine}`.")
 
 
-@app.command()
-def probe(
+_PROBE = """Connect to a server and show what would be held.
+
+It calls no tool, and pins and queues nothing. A disabled server is reached without its stored secrets.
+It needs --config, or a --policy with the server's `command` or `url`.
+
+Example: mcpshield servers probe github --config .mcp.json
+"""
+_RESCAN = """Judge a server's definitions again, and queue what is held.
+
+They are taken live if --config or --policy says how to reach it. Otherwise its pins are scanned.
+
+Example: mcpshield servers rescan github --config .mcp.json --policy policy.toml
+"""
+
+
+@app.command("rescan", help=_RESCAN)
+@app.command("probe", help=_PROBE)
+def inspect(
+    context: typer.Context,
     name: Name,
     config: Config = None,
     yes: YesOption = False,
@@ -60,32 +77,31 @@ def probe(
     policy: PolicyOption = None,
     store: StoreOption = None,
 ) -> None:
-    """Connect to a server and show what would be held.
+    import logging
 
-    It calls no tool, and pins and queues nothing. A disabled server is reached without its stored secrets.
-    It needs --config, or a --policy with the server's `command` or `url`.
+    import anyio
 
-    Example: mcpshield servers probe github --config .mcp.json
-    """
-    _inspect("probe", name, config, yes, json, policy, store)
+    from mcpshield import Shield
+    from mcpshield.operations import inspection
 
-
-@app.command()
-def rescan(
-    name: Name,
-    config: Config = None,
-    yes: YesOption = False,
-    json: JsonOption = False,
-    policy: PolicyOption = None,
-    store: StoreOption = None,
-) -> None:
-    """Judge a server's definitions again, and queue what is held.
-
-    They are taken live if --config or --policy says how to reach it. Otherwise its pins are scanned.
-
-    Example: mcpshield servers rescan github --config .mcp.json --policy policy.toml
-    """
-    _inspect("rescan", name, config, yes, json, policy, store)
+    rescan = context.command.name == "rescan"
+    logging.getLogger("mcpshield").setLevel(logging.ERROR)  # The report says all that the warnings would.
+    shield = Shield(policy, store=existing_store(store))
+    if (source := inspection.locate(shield.policy, name, config)) is not None:
+        insist([source], yes=yes)
+    report = anyio.run(inspection.rescan if rescan else inspection.probe, shield, name, source)
+    if json:
+        say_json(report.public())
+    else:
+        show_all(report.held)
+        if report.absent:
+            say(f"Pinned but no longer offered: {', '.join(report.absent)}.")
+        if report.withheld:
+            say(f"It is disabled, so it went without {', '.join(report.withheld)}.")
+        checked = f"{report.checked} {'live' if report.live else 'pinned'} definitions"
+        queued = "; see `mcpshield review`" if rescan else "; `rescan` would queue them"
+        say(f"{name}: {checked} checked, {len(report.held)} not trusted{queued if report.held else ''}.")
+    raise typer.Exit(1 if report.held or report.absent else 0)
 
 
 @app.command()
@@ -123,34 +139,3 @@ def enable(name: Name, reason: Reason = "", policy: PolicyOption = None, store: 
         f", but still quarantined; see `mcpshield explain {summary.quarantine}`" if summary.quarantine else ""
     )
     say(f"{name} is enabled{still}.")
-
-
-def _inspect(
-    job: str, name: str, config: Path | None, yes: bool, json: bool, policy: Path | None, store: str | None
-) -> None:
-    import logging
-
-    import anyio
-    import msgspec
-
-    from mcpshield import Shield
-    from mcpshield.operations import inspection
-    from mcpshield.operations.review import public
-
-    logging.getLogger("mcpshield").setLevel(logging.ERROR)  # The report says all that the warnings would.
-    shield = Shield(policy, store=existing_store(store))
-    if (source := inspection.locate(shield.policy, name, config)) is not None:
-        insist([source], yes=yes)
-    report = anyio.run(getattr(inspection, job), shield, name, source)
-    if json:
-        say_json({**msgspec.structs.asdict(report), "held": [public(request) for request in report.held]})
-    else:
-        show_all(report.held)
-        if report.absent:
-            say(f"Pinned but no longer offered: {', '.join(report.absent)}.")
-        if report.withheld:
-            say(f"It is disabled, so it went without {', '.join(report.withheld)}.")
-        checked = f"{report.checked} {'live' if report.live else 'pinned'} definitions"
-        queued = "; see `mcpshield review`" if job == "rescan" else "; `rescan` would queue them"
-        say(f"{name}: {checked} checked, {len(report.held)} not trusted{queued if report.held else ''}.")
-    raise typer.Exit(1 if report.held or report.absent else 0)

@@ -174,8 +174,8 @@ def usual_configs() -> list[Path]:
     from platformdirs import user_config_path
 
     home = expand("~")
-    applications = home / "Library/Application Support" if sys.platform == "darwin" else None
-    applications = applications or user_config_path(roaming=True)
+    mac = sys.platform == "darwin"
+    applications = home / "Library/Application Support" if mac else user_config_path(roaming=True)
     return [
         *map(Path, PROJECT_FILES),
         *(home / name for name in _HOME_FILES),

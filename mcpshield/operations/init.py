@@ -1,5 +1,6 @@
 """Writes a starter policy, with the labels that each tool would be given."""
 
+import glob
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -98,8 +99,7 @@ def _table(server: str, tools: list[dict[str, Any]] | None) -> Iterator[str]:
             *(f"Finding: {f.rule} ({f.severity})." for f in findings.get(name, ())),
         ]
         # A name is read as a glob, and one tool's line must not reach the others.
-        literal = "".join(f"[{c}]" if c in "*?[" else c for c in name)
-        line = f"{_key(literal)} = {{ labels = {json.dumps(labels)} }}"
+        line = f"{_key(glob.escape(name))} = {{ labels = {json.dumps(labels)} }}"
         yield f"{line}  # {' '.join(dict.fromkeys(notes))}" if notes else line
 
 

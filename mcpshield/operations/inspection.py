@@ -14,15 +14,15 @@ from mcpshield import requests
 from mcpshield.core import Core, shown
 from mcpshield.errors import ServerHeldError, UsageError
 from mcpshield.messages import Definition, Event, Kind
+from mcpshield.operations import review
 from mcpshield.operations.configs import ConfiguredServer, read_config
 from mcpshield.operations.log import note
 from mcpshield.pins.canonical import fingerprint
 from mcpshield.policy import Policy, ServerPolicy
 from mcpshield.server import Server
-from mcpshield.store.ledger import Ledger
 from mcpshield.store.opening import open_store
 from mcpshield.store.protocol import Store
-from mcpshield.store.records import Binding, Request
+from mcpshield.store.records import Request
 from mcpshield.suggest import nearest
 from mcpshield.verdicts import Json
 from mcpshield.wire.methods import LISTED
@@ -47,6 +47,10 @@ class Report(msgspec.Struct, frozen=True):
     absent: list[str]
     withheld: list[str]
 
+    def public(self) -> Json:
+        """As JSON, without the keys that an approval would write."""
+        return msgspec.structs.asdict(self) | {"held": [review.public(request) for request in self.held]}
+
 
 def locate(policy: Policy, name: str, config: PathLike | None = None) -> ConfiguredServer | None:
     """How to reach a server: as a client's config says, or else as the policy does, if it does."""
@@ -61,18 +65,6 @@ def locate(policy: Policy, name: str, config: PathLike | None = None) -> Configu
     return ConfiguredServer(
         name=name, command=table.command, args=table.args, env=table.env, cwd=table.cwd, url=table.url
     )
-
-
-def binding(source: ConfiguredServer, store: Store) -> Binding:
-    """What a client that follows `source` would bind. Its `shown` is the command or URL, less secrets."""
-    from mcpshield.operations.live import target_of
-    from mcpshield.wire.targets import binding_of
-
-    source = source.filled()
-    if source.bound is not None:
-        names, with_cwd = source.bound
-        source = replace(source, env=dict.fromkeys(names, ""), cwd=source.cwd if with_cwd else None)
-    return binding_of(target_of(source), Ledger(store))
 
 
 async def probe(
@@ -139,7 +131,7 @@ class _Taken:
 async def _inspect(
     core: Core, vault: Store, name: str, source: ConfiguredServer | None, *, keep: bool
 ) -> Report:
-    from mcpshield.operations.live import take
+    from mcpshield.operations.live import binding, take
 
     bound = await anyio.to_thread.run_sync(binding, source, vault) if source else None
     server = Server(core, name, bound)

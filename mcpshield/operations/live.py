@@ -11,6 +11,7 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._httpx_utils import create_mcp_http_client
+from mcp.types import METHOD_NOT_FOUND
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from msgspec.structs import replace
 
@@ -30,12 +31,13 @@ from mcpshield.server import Server
 from mcpshield.store.ledger import Ledger
 from mcpshield.store.opening import open_store
 from mcpshield.store.protocol import Store
+from mcpshield.store.records import Binding
 from mcpshield.verdicts import Json
 from mcpshield.wire.methods import LISTED, SKILLS
 from mcpshield.wire.pages import ListingRefusedError
 from mcpshield.wire.scrubbed import scrubbed
 from mcpshield.wire.supplies import supply
-from mcpshield.wire.targets import Opener
+from mcpshield.wire.targets import Opener, binding_of
 from mcpshield.wire.transport import GuardedTransport
 
 T = TypeVar("T")
@@ -49,7 +51,6 @@ _CAPABILITIES: dict[Kind, str] = {
     "resource": "resources",
     "skill": SKILLS,
 }
-_METHOD_NOT_FOUND = -32601
 _AT_ONCE = 8
 _STDERR_BYTES = 16_000
 _STDERR_LINES = 10
@@ -82,7 +83,7 @@ class Live:
                 if declared or kind == "tool":
                     found[kind] = list(await self.server.peek(kind))
             except ListingRefusedError as error:
-                if declared and cast(Any, error.reply.message).error.code != _METHOD_NOT_FOUND:
+                if declared and cast(Any, error.reply.message).error.code != METHOD_NOT_FOUND:
                     raise
         return found
 
@@ -94,6 +95,15 @@ def target_of(server: ConfiguredServer) -> str | StdioServerParameters:
     return StdioServerParameters(
         command=server.command, args=list(server.args), env=server.env or None, cwd=server.cwd
     )
+
+
+def binding(source: ConfiguredServer, store: Store) -> Binding:
+    """What a client that follows `source` would bind. Its `shown` is the command or URL, less secrets."""
+    source = source.filled()
+    if source.bound is not None:
+        names, with_cwd = source.bound
+        source = replace(source, env=dict.fromkeys(names, ""), cwd=source.cwd if with_cwd else None)
+    return binding_of(target_of(source), Ledger(store))
 
 
 @asynccontextmanager

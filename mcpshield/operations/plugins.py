@@ -1,11 +1,11 @@
 """What is installed, what a policy enables, and the order of the chain."""
 
-import os
 from importlib.metadata import EntryPoint, entry_points
 
 import msgspec
 
 from mcpshield import plugins
+from mcpshield.documents import PathLike
 from mcpshield.policy import Policy
 from mcpshield.shield import Shield
 from mcpshield.store import opening
@@ -29,7 +29,7 @@ class Inventory(msgspec.Struct, frozen=True):
     chain: dict[str, list[str]]
 
 
-def inventory(policy: str | os.PathLike[str] | Policy | None = None) -> Inventory:
+def inventory(policy: PathLike | Policy | None = None) -> Inventory:
     """Only the plugins that the policy names are imported, and their settings are checked."""
     shield = Shield(policy, store="memory")
     return Inventory(

@@ -10,8 +10,7 @@ from mcpshield.documents import PathLike
 from mcpshield.errors import ShieldError, UsageError
 from mcpshield.guards.skills import files_in
 from mcpshield.operations.configs import ConfiguredServer, read_config
-from mcpshield.operations.inspection import binding
-from mcpshield.operations.live import Live, connect
+from mcpshield.operations.live import Live, binding, connect
 from mcpshield.operations.saved import Offer
 from mcpshield.pins.lock import portable
 from mcpshield.policy import Policy

@@ -29,7 +29,8 @@ _OPTIONAL: dict[str, tuple[str, ...]] = {
     "execution": ("taskSupport",),
     "icons": ("mimeType", "sizes", "theme"),
 }
-_MASKABLE = ("description", "title", "instructions", "text")
+# Where the prose is: what a mask applies to, and what can change in wording alone.
+TEXT_FIELDS = ("description", "title", "instructions", "text")
 
 
 def canonical(value: object) -> bytes:
@@ -73,7 +74,7 @@ def _plain(value: Any, masks: Sequence[str], key: str = "") -> Any:
         return [_plain(item, masks) for item in value]
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    if isinstance(value, str) and key in _MASKABLE:
+    if isinstance(value, str) and key in TEXT_FIELDS:
         for mask in masks:
             value = re.sub(mask, lambda match: "\u2026" if match[0] else "", value)
     return value

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from mcpshield.detect.unicode import visible
-from mcpshield.pins.canonical import canonical, normalise
+from mcpshield.pins.canonical import TEXT_FIELDS, canonical, normalise
 
 Grade = Literal["cosmetic", "functional", "hostile"]
 Edit = Literal["same", "removed", "added"]
@@ -16,11 +16,10 @@ Edit = Literal["same", "removed", "added"]
 _ABSENT: Any = object()
 _WORDS = re.compile(r"\s+|\w+|[^\w\s]")
 _NUMBERS = re.compile(r"\d+(?:[.,]\d+)*")
-_TEXT_FIELDS = ("description", "title", "instructions", "text")
 # Aligning words takes quadratic time, so a longer stretch is shown as replaced whole.
 _MOST_WORDS = 1000
 _CONTEXT = 60
-_BRACKETS = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
+BRACKETS = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -38,7 +37,7 @@ class Change(msgspec.Struct, frozen=True):
             yield edit, visible(text)
 
     def __str__(self) -> str:
-        line = f"{visible(self.path)}: " + "".join(_BRACKETS[e].format(text) for e, text in self.pieces())
+        line = f"{visible(self.path)}: " + "".join(BRACKETS[e].format(text) for e, text in self.pieces())
         return f"{line}\n  if this keeps changing, set masks = ['{self.mask}']" if self.mask else line
 
 
@@ -77,7 +76,7 @@ def _has_objects(items: list[Any]) -> bool:
 def _is_cosmetic(path: tuple[str, ...], old: Any, new: Any) -> bool:
     if path[1:] == ("$schema",):
         return True
-    if path[-1] not in _TEXT_FIELDS or {"default", "const"} & set(path):
+    if path[-1] not in TEXT_FIELDS or {"default", "const"} & set(path):
         return False
     return isinstance(old, str) and isinstance(new, str) and _wording(old) == _wording(new)
 
@@ -92,7 +91,7 @@ def _change(path: tuple[str, ...], old: Any, new: Any) -> Change:
     before, after = (
         value if both_text else "" if value is _ABSENT else canonical(value).decode() for value in (old, new)
     )
-    mask = _mask(old, new) if both_text and path[-1] in _TEXT_FIELDS else ""
+    mask = _mask(old, new) if both_text and path[-1] in TEXT_FIELDS else ""
     words = tuple((edit, "".join(run)) for edit, run in _align(before, after) if run)
     return Change(
         "/".join(key if len(key) <= _CONTEXT else f"{key[:_CONTEXT]}..." for key in path), words, mask

@@ -84,7 +84,7 @@ class Admin:
 
     async def _inspect(self, inspect: Callable[..., Awaitable[Any]], request: Request) -> object:
         report = await inspect(self._shield, request.path_params["name"], by=request.user.name)
-        return msgspec.structs.asdict(report) | {"held": [review.public(each) for each in report.held]}
+        return report.public()
 
     async def _requests(self, _: Request) -> object:
         return [review.public(each) for each in await run_sync(review.waiting, self._store)]

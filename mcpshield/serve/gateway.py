@@ -28,6 +28,8 @@ from starlette.types import Message, Receive, Scope, Send
 from mcpshield.core import logger, shown
 from mcpshield.documents import PathLike, expand
 from mcpshield.errors import PolicyError, ShieldError, StoreError
+from mcpshield.operations.inspection import locate
+from mcpshield.operations.live import target_of
 from mcpshield.policy import Policy
 from mcpshield.serve import console, frames, tokens, upstream
 from mcpshield.serve.admin import Admin
@@ -37,7 +39,7 @@ from mcpshield.serve.relay import Introductions
 from mcpshield.serve.sessions import Sessions
 from mcpshield.shield import Shield
 from mcpshield.store.protocol import Store
-from mcpshield.wire.targets import Target, target_of
+from mcpshield.wire.targets import Target
 
 LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _POLL_SECONDS = 0.4
@@ -165,7 +167,7 @@ def _targets(policy: Policy) -> dict[str, Target]:
             raise PolicyError(
                 f"`roles.{name}` has both `admin` and `tools`, so an agent could approve its own calls"
             )
-    reachable = {name: target for name, each in policy.servers.items() if (target := target_of(each))}
+    reachable = {name: target_of(server) for name in policy.servers if (server := locate(policy, name))}
     if not reachable:
         raise PolicyError(
             "the gateway needs a [servers.NAME] table with a `command` or a `url` in its policy"
