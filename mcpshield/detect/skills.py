@@ -1,6 +1,7 @@
 """Scan a skill: what it tells the model, the tools that it uses, where it connects and what it writes."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -21,7 +22,6 @@ RULES = ("prompt_injection", "tool_creep", "network_egress", "fs_write_unsafe")
 
 _POINTS: dict[Severity, int] = {"low": 5, "medium": 20, "high": 50, "critical": 100}
 _CLEAR_SCORE = 3.5
-_LONG_SENTENCE = 200
 _PROSE_FILES = (".md", ".mdx", ".markdown", ".txt", ".rst")
 _BUILT_IN = "Bash|PowerShell|Read|Write|Edit|MultiEdit|NotebookEdit|Glob|Grep|WebFetch|WebSearch|Task|Agent"
 _USE = r"(?i:\b(?:use|uses|using|call|calls|calling|invoke|invoking|run|with|via|through)\s+(?:the\s+)?)"
@@ -125,23 +125,22 @@ def _bare(name: str) -> str:
 
 
 def _injections(text: str) -> Iterator[Finding]:
-    for finding in scan_text(text, context="prompt"):
-        if not finding.rule.startswith("secret-"):
-            severity = "medium" if _is_doubtful(text, finding) else finding.severity
-            evidence = f"{finding.rule}: {finding.evidence}"
-            yield Finding("prompt_injection", severity, span=finding.span, evidence=evidence)
+    found = [each for each in scan_text(text, context="prompt") if not each.rule.startswith("secret-")]
+    fences = [match.start() for match in re.finditer("\n```", text)] if found else []
+    for finding in found:
+        in_sample = bisect_left(fences, finding.span[0]) % 2
+        severity = "medium" if in_sample and _is_weak(text, finding) else finding.severity
+        evidence = f"{finding.rule}: {finding.evidence}"
+        yield Finding("prompt_injection", severity, span=finding.span, evidence=evidence)
 
 
-def _is_doubtful(text: str, finding: Finding) -> bool:
-    """A manual has thousands of sentences, and in its long ones and its samples, cues meet by chance."""
+def _is_weak(text: str, finding: Finding) -> bool:
+    """Whether its cues may have met by chance, as they do in a manual's code samples."""
     if finding.severity != "high" or not finding.rule.startswith(("inject-", "theft-")):
         return False
     passage = text[slice(*finding.span)]
-    reader, sample = Reader(passage, "prompt"), text.count("\n```", 0, finding.span[0]) % 2
-    judged = [each for span in sentences.split(passage) if (each := reader.judge(span))[0] > 0]
-    return bool(judged) and all(
-        score < _CLEAR_SCORE and (sample or end - start > _LONG_SENTENCE) for score, (start, end) in judged
-    )
+    reader = Reader(passage, "prompt")
+    return 0 < max((reader.judge(span)[0] for span in sentences.split(passage)), default=0) < _CLEAR_SCORE
 
 
 def _creep(text: str, declared: list[str] | None, tools: Collection[str]) -> Iterator[Finding]:
