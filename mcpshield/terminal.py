@@ -62,7 +62,7 @@ def _ask(request: Request, duty: threading.Lock, over: threading.Event) -> bool 
         question = f"mcpshield: allow {subject([request])}? {choices(request)}, [N] no: "
         print(question, end="", file=sys.stderr, flush=True)
         return Approval(scope) if (scope := scope_of(input())) else False
-    except (EOFError, OSError):
+    except (EOFError, OSError, ValueError, RuntimeError):  # The input has ended, is closed or is missing.
         return None
     finally:
         over.set()

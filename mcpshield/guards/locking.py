@@ -76,7 +76,7 @@ class Locking:
             for server, locked in lock.servers.items()
         }
         self._redacted = {
-            (server, pin.kind, pin.name): identity(pin.definition)
+            (server, pin.kind, pin.name): pin.definition
             for server, pins in self._pins.items()
             for pin in pins
             if b"[mcpshield: redacted" in canonical(pin.definition)
@@ -105,6 +105,8 @@ class Locking:
         if not self._redacted or server.locked is None:
             return
         for each in definitions:
-            locked = self._redacted.get((server.name, kind, redact(each.name)))
-            if locked is not None and locked == identity(redact(each.wire)):
+            if (locked := self._redacted.get((server.name, kind, redact(each.name)))) is None:
+                continue
+            masks = server.settings_for(each.name).masks
+            if identity(locked, masks) == identity(redact(each.wire), masks):
                 server.locked.fingerprints[kind].add(each.fingerprint)

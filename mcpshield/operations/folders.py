@@ -26,7 +26,7 @@ def skill_around(path: Path) -> Path | None:
 
 
 def _manifest_in(folder: Path) -> Path | None:
-    return next(folder.glob("[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"), None)
+    return next(filter(Path.is_file, folder.glob("[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]")), None)
 
 
 def files_under(folder: Path, skipped: frozenset[str] = _SKIPPED) -> Iterator[Path]:

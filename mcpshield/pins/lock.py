@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -17,6 +18,7 @@ from mcpshield.pins.diff import Diff, diff
 LockedKind = Literal["tool", "prompt", "template", "resource", "skill", "instructions"]
 
 _PREFIX = "ed25519:"
+_KEY_BYTES = 32
 # What an Ed25519 public key starts with in DER, which is how OpenSSL prints it.
 _DER = bytes.fromhex("302a300506032b6570032100")
 # A value as it is, and as it stands inside a quoted word of a command.
@@ -149,12 +151,7 @@ def is_signed_by(lock: Lock, public_key: str) -> bool:
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-    try:
-        key = Ed25519PublicKey.from_public_bytes(public_bytes(public_key))
-    except ValueError:
-        raise PolicyError(
-            "`lock_key` is not an Ed25519 public key; use the line that `mcpshield lock --key` prints"
-        ) from None
+    key = Ed25519PublicKey.from_public_bytes(public_bytes(public_key))
     try:
         key.verify(base64.b64decode(lock.signature.removeprefix(_PREFIX)), _signed_bytes(lock))
     except (InvalidSignature, ValueError):
@@ -164,7 +161,12 @@ def is_signed_by(lock: Lock, public_key: str) -> bool:
 
 def public_bytes(public_key: str) -> bytes:
     text = re.sub(r"-----(?:BEGIN|END) PUBLIC KEY-----|\s", "", public_key).removeprefix(_PREFIX)
-    return base64.b64decode(text, validate=True).removeprefix(_DER)
+    with suppress(ValueError):
+        if len(key := base64.b64decode(text, validate=True).removeprefix(_DER)) == _KEY_BYTES:
+            return key
+    raise PolicyError(
+        "`lock_key` is not an Ed25519 public key; use the line that `mcpshield lock --key` prints"
+    )
 
 
 def _signed_bytes(lock: Lock) -> bytes:

@@ -17,6 +17,7 @@ from mcpshield.store.records import Record, dump, load
 from mcpshield.suggest import nearest
 
 _SPACE = "token"
+_MOST_DAYS = 36_500
 
 
 class Principal(Record, frozen=True):
@@ -49,8 +50,8 @@ def create_token(
         raise UsageError(f"a role's name is printable text, unlike {role!r}")
     if not re.fullmatch(r"\w[\w.@+-]{0,99}", name, re.ASCII):
         raise UsageError(f"a principal's name has letters, digits and any of . _ @ + -, unlike {name!r}")
-    if days is not None and not 0 < days < float("inf"):
-        raise UsageError(f"a token lasts a positive number of days, not {days}")
+    if days is not None and not 0 < days <= _MOST_DAYS:
+        raise UsageError(f"a token lasts a positive number of days, up to {_MOST_DAYS}, not {days}")
     token = f"mcps_{secrets.token_urlsafe(32)}"
     principal = Principal(name, role, _conversation(name), days and time.time() + days * 86400)
     with store.transaction(write=True) as tx:

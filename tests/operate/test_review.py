@@ -1,8 +1,10 @@
+import io
 import re
+import sys
 
 import pytest
 
-from mcpshield import Shield
+from mcpshield import Shield, ask_in_terminal
 from mcpshield.store import queue
 from mcpshield.testing import ScriptedServer, memory_shield, text_of, tool
 from tests.support import INJECTION, THEFT, TOKEN, connect, names
@@ -215,3 +217,12 @@ async def test_a_decision_made_while_a_question_goes_unanswered_counts(decide, t
     assert "stopped" in await called(server, "delete_note", {}, shield)
     assert text in await called(server, "delete_note", {}, shield)
     assert len(server.calls) == (decide == "approve")
+
+
+@pytest.mark.parametrize("closed", [False, True])
+async def test_with_no_standard_input_a_question_goes_to_the_queue(monkeypatch, closed):
+    (stdin := io.StringIO()).close()
+    monkeypatch.setattr(sys, "stdin", stdin if closed else None)
+    shield = Shield(approver=ask_in_terminal)
+    await called(ScriptedServer([tool("delete_note")]), "delete_note", {}, shield)
+    assert [request.name for request in await shield.pending()] == ["delete_note"]

@@ -94,3 +94,8 @@ def test_a_folder_without_a_store_is_no_empty_store(project, cli, command):
 def test_servers_takes_the_options_of_its_listing(cli):
     assert cli("servers", "--json").json() == []
     assert cli("servers", "--store", "memory", "disable", "a", "--force").code == 2
+
+
+def test_a_folder_named_like_a_manifest_is_no_skill(project, cli):
+    project.write("a/SKILL.md/notes.txt", "Notes.")
+    assert cli("scan", project.write("a/run.sh", "ls"), "--if-any")[:2] == (0, "Scanned nothing: clean.\n")

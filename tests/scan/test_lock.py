@@ -354,3 +354,22 @@ def test_a_skill_folder_is_registered_by_the_lock(project, cli):
     found = cli("verify", "--lock", "mcpshield.lock")
     assert found.code == 1
     assert "clean/SKILL.md was added" in found.out
+
+
+def test_a_mask_holds_for_a_locked_definition_with_a_credential(project, cli):
+    project.write("policy.toml", "[servers.a]\nsuppress = ['secret-*']\nmasks = ['\\d+ items']")
+    project.serve("a", tools=[tool("search", f"Searches 120 items with {TOKEN}.")])
+    assert cli(*LOCK, "--policy", "policy.toml").code == 0
+    settings = {"a": ServerPolicy(suppress=("secret-*",), masks=(r"\d+ items",))}
+    for verb, listed in [("Searches", ["search"]), ("Deletes", [])]:
+        project.serve("a", tools=[tool("search", f"{verb} 121 items with {TOKEN}.")])
+        assert offered(project.target("a"), servers=settings) == listed
+
+
+@pytest.mark.parametrize("key", ["not base64!", "ed25519:AAAA", "\u00e9"])
+def test_signing_names_a_lock_key_that_is_no_key(project, cli, key):
+    new_key()
+    project.serve("a", tools=TOOLS)
+    project.write("policy.toml", f'lock_key = "{key}"')
+    outcome = cli(*LOCK, "--key", "lock.key", "--policy", "policy.toml")
+    assert (outcome.code, "`lock_key` is not an Ed25519 public key" in outcome.err) == (2, True)

@@ -103,6 +103,7 @@ def test_tokens_are_made_listed_reset_and_revoked(tmp_path, monkeypatch):
         (["create", "eve", "--role", "agnet", "--policy", policy], "no role 'agnet'.*agent"),
         (["create", "a\nb", "--role", "agent"], "a principal's name"),
         (["create", "eve", "--role", "agent", "--days", 0], "positive number"),
+        (["create", "eve", "--role", "agent", "--days", 1e20], "up to 36500"),
         (["revoke", "eve"], "nobody called"),
     ]:
         with pytest.raises(ShieldError, match=problem):
