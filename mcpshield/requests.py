@@ -10,9 +10,10 @@ import msgspec
 from msgspec.structs import replace
 
 from mcpshield.core import shown
-from mcpshield.detect.secrets import redact
+from mcpshield.detect.secrets import find_secrets, redact
+from mcpshield.detect.trees import strings
 from mcpshield.messages import Call, Definition
-from mcpshield.pins.canonical import identity
+from mcpshield.pins.canonical import TEXT_FIELDS, identity, normalise
 from mcpshield.pins.diff import diff
 from mcpshield.store.records import Pin, Request, RequestKind
 from mcpshield.verdicts import Json, Verdict
@@ -40,12 +41,21 @@ def pin_of(definition: Definition) -> Pin:
     """The definition as it may be written down."""
     if (pin := definition.cache.get(Pin)) is None:
         kind, name, wire = definition.kind, definition.name, definition.wire
-        if (safe := redact(wire)) is wire and kind != "content":
+        if (safe := redact(wire)) is wire:
             pin = Pin(kind, name, definition.fingerprint, wire)
         else:
-            pin = Pin(kind, redact(name), definition.fingerprint, safe, identity(wire))
+            pin = Pin(kind, redact(name), definition.fingerprint, safe, _credentials(definition))
         definition.cache[Pin] = pin
     return pin
+
+
+def _credentials(definition: Definition) -> str:
+    """A keyed digest of what redaction hides. Of prose, which a mask may cover, it has only the secrets."""
+    normal, hidden = normalise(definition.wire), []
+    for path, text in sorted(set(strings(normal)) - set(strings(redact(normal)))):
+        prose = path.rpartition("/")[2] in TEXT_FIELDS
+        hidden.append((path, [text[slice(*each.span)] for each in find_secrets(text)] if prose else text))
+    return definition.server.ledger.digest(hidden)
 
 
 def unsettled(

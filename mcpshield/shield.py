@@ -11,6 +11,7 @@ from mcpshield import approvals
 from mcpshield.chain import Chain
 from mcpshield.conversation import Conversation, Conversations
 from mcpshield.core import Approver, Core
+from mcpshield.documents import PathLike, expand
 from mcpshield.guards import built_in
 from mcpshield.keeper import Keeper
 from mcpshield.plugins import compile_hooks, load_plugins
@@ -25,8 +26,6 @@ from mcpshield.store.sqlite import default_path
 from mcpshield.verdicts import Approval, Scope
 from mcpshield.wire.targets import Target, opener
 from mcpshield.wire.transport import GuardedTransport
-
-PathLike = str | os.PathLike[str]
 
 
 class Shield:
@@ -95,6 +94,4 @@ def _own_paths(store: Store, *files: object) -> list[str]:
     for file in {default, getattr(store, "path", None) or default}:
         paths += [Path(f"{file}{suffix}") for suffix in ("", "-wal", "-shm")]
     paths += [Path(file) for file in files if isinstance(file, str | os.PathLike)]
-    return sorted(
-        {str(form) for path in paths for form in (path.expanduser().absolute(), path.expanduser().resolve())}
-    )
+    return sorted({str(form) for path in map(expand, paths) for form in (path.absolute(), path.resolve())})

@@ -187,10 +187,15 @@ def _change(definition: Definition, pins: list[Pin]) -> Verdict | None:
     """The slow path: compare with each pinned version, and grade the difference from the latest."""
     server, kind, name = definition.server, definition.kind, definition.name
     masks = server.settings_for(name).masks
-    exact, masked = identity(definition.wire), identity(definition.wire, masks)
-    if any(pin.identity == exact or identity(pin.definition, masks) == masked for pin in pins):
-        return None
-    changes = diff(pins[-1].definition, pin_of(definition).definition, masks)
+    new = pin_of(definition)
+    masked, redacted = identity(definition.wire, masks), identity(new.definition, masks)
+    for pin in pins:
+        if (was := identity(pin.definition, masks)) == masked or (was, pin.identity) == (
+            redacted,
+            new.identity,
+        ):
+            return None
+    changes = diff(pins[-1].definition, new.definition, masks)
     if findings := definition.cache[scan]:
         old = {(finding.rule, finding.severity) for finding in scan(server, kind, name, pins[-1].definition)}
         if is_risky([finding for finding in findings if (finding.rule, finding.severity) not in old]):

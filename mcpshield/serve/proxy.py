@@ -16,6 +16,7 @@ import psutil
 from mcp import StdioServerParameters
 from mcp.types import JSONRPCMessage, JSONRPCNotification, JSONRPCRequest
 
+from mcpshield.documents import PathLike
 from mcpshield.errors import ShieldError, UsageError
 from mcpshield.operations.configs import ConfiguredServer
 from mcpshield.policy import Policy
@@ -23,7 +24,7 @@ from mcpshield.serve import console, frames, upstream
 from mcpshield.serve.pipes import Lines, claim_stdio
 from mcpshield.serve.questions import Forgeries, Questions
 from mcpshield.serve.relay import LISTEN, Introductions, Relay, Wait
-from mcpshield.shield import PathLike, Shield
+from mcpshield.shield import Shield
 from mcpshield.wire.link import GONE
 from mcpshield.wire.methods import CANCELLED, LISTINGS
 from mcpshield.wire.targets import Target

@@ -18,7 +18,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Pin(Record, frozen=True):
-    """One trusted version of a definition. If a secret was redacted from it, `identity` stands in for it."""
+    """One trusted version of a definition. `identity` is a keyed digest of the secrets redacted from it."""
 
     kind: str
     name: str

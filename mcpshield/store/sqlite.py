@@ -39,17 +39,17 @@ class SQLiteStore:
     """A store in the file at `path`, which only its owner can read, or in memory if there is no path."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.path = None if path is None else Path(path).expanduser().absolute()
+        self.path = None if path is None else Path(path)
         self._lock = threading.Lock()
         try:
             if self.path is not None:
-                self.path = _create(self.path)
+                self.path = _create(self.path.expanduser().absolute())
             self._db = sqlite3.connect(
                 self.path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             weakref.finalize(self, self._db.close)
             self._prepare()
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, RuntimeError, sqlite3.Error) as error:  # `~` may name no home.
             raise StoreError(
                 f"{self.path}: {error}. Restore it, set MCPSHIELD_HOME to a writable directory or, in a "
                 'read-only container, use store="memory" with a lock'

@@ -23,7 +23,6 @@ from msgspec.structs import replace
 from mcpshield.detect.known import REMEMBER, KnownSecrets
 from mcpshield.detect.secrets import redact
 from mcpshield.errors import SecretError
-from mcpshield.policy import ServerPolicy
 from mcpshield.server import Server
 from mcpshield.store.ledger import Ledger
 from mcpshield.store.records import Binding
@@ -100,15 +99,6 @@ def opener(target: Target, ledger: Ledger) -> Opener:
         )
     transport = target
     return Opener(lambda: transport)
-
-
-def target_of(settings: ServerPolicy) -> str | StdioServerParameters | None:
-    """How a table of the policy says to reach its server, if it does."""
-    if settings.command is None:
-        return settings.url
-    return StdioServerParameters(
-        command=settings.command, args=list(settings.args), env=settings.env or None, cwd=settings.cwd
-    )
 
 
 @asynccontextmanager

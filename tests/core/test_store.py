@@ -134,3 +134,8 @@ def test_kill_9_loses_nothing_that_was_acknowledged(tmp_path):
     ledger = Ledger(open_store(tmp_path))
     assert names <= ledger.baseline("srv").fingerprints["tool"] == ledger.state("srv")[1]
     assert chain_length(ledger.store) >= len(names)
+
+
+def test_the_home_of_a_user_who_does_not_exist_is_a_store_error():
+    with pytest.raises(StoreError, match="no-such-user"):
+        open_store("~no-such-user/state.db")

@@ -369,3 +369,23 @@ async def test_a_look_alike_of_another_servers_tool_is_held_but_a_shared_name_is
         assert await names(one) == ["search", "send_email"]
         assert await names(two) == ["search"]
         assert await names(one) == ["search", "send_email"]
+
+
+@pytest.mark.parametrize(
+    ("description", "default", "listed"),
+    [
+        (f"Searches 121 items with {TOKEN}.", TOKEN, ["search"]),
+        (f"Deletes 121 items with {TOKEN}.", TOKEN, []),
+        (f"Searches 121 items with {TOKEN[:-1]}x.", TOKEN, []),
+        (f"Searches 121 items with {TOKEN}.", f"{TOKEN[:-1]}x", []),
+    ],
+    ids=["masked", "reworded", "credential in prose", "credential elsewhere"],
+)
+async def test_a_mask_holds_beside_a_credential_that_stays_the_same(tmp_path, description, default, listed):
+    policy = "[servers.srv]\nsuppress = ['secret-*']\n"
+    server = ScriptedServer([tool("search", f"Searches 120 items with {TOKEN}.", default=TOKEN)])
+    async with connect(memory_shield(policy, store=tmp_path), server) as client:
+        assert await names(client) == ["search"]
+    server.tools = [tool("search", description, default=default)]
+    async with connect(memory_shield(policy + r"masks = ['\d+ items']", store=tmp_path), server) as client:
+        assert await names(client) == listed
