@@ -16,6 +16,15 @@ if TYPE_CHECKING:
     from mcpshield.server import Server
 
 Kind = Literal["tool", "prompt", "template", "resource", "skill", "instructions", "content"]
+SKILLS = "io.modelcontextprotocol/skills"
+# The capability under which a server declares each kind that is listed.
+CAPABILITIES: dict[Kind, str] = {
+    "tool": "tools",
+    "prompt": "prompts",
+    "template": "resources",
+    "resource": "resources",
+    "skill": SKILLS,
+}
 
 
 class Definition(msgspec.Struct, frozen=True, eq=False):

@@ -1,10 +1,14 @@
 """The policy: what a user can set, and the defaults."""
 
+import glob
 import re
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
 import msgspec
+
+from mcpshield.detect.rules import GUARD_RULES, RULES
+from mcpshield.suggest import nearest
 
 Label = Literal["private", "untrusted", "outbound", "destructive", "writes", "read-only"]
 Recheck = Literal["adaptive", "always", "on-change"]
@@ -12,6 +16,7 @@ Signal = Literal["turned-instructive", "unexpected-list-change", "sensitive-read
 Count = Annotated[int, msgspec.Meta(gt=0)]
 Amount = Annotated[float, msgspec.Meta(gt=0)]
 
+_RULES = {*RULES, *GUARD_RULES}
 _PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
 
 
@@ -19,7 +24,11 @@ class Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     """A table of the policy file. Unknown keys are errors."""
 
 
-def _check_masks(masks: tuple[str, ...]) -> None:
+def _check(suppress: tuple[str, ...], masks: tuple[str, ...]) -> None:
+    for rule in suppress:
+        # Any other id may be a plugin's.
+        if rule not in _RULES and not glob.has_magic(rule) and (hint := nearest(rule, _RULES, cutoff=0.88)):
+            raise ValueError(f"`suppress` has {rule!r}, which is no rule{hint}")
     for mask in masks:
         try:
             re.compile(mask)
@@ -36,7 +45,7 @@ class ToolPolicy(Table, frozen=True):
     vouches: bool | tuple[str, ...] = False
 
     def __post_init__(self) -> None:
-        _check_masks(self.masks)
+        _check(self.suppress, self.masks)
 
     def suppresses(self, rule: str) -> bool:
         return any(fnmatchcase(rule, pattern) for pattern in self.suppress)
@@ -62,7 +71,7 @@ class ServerPolicy(Table, frozen=True):
     headers: dict[str, str] = {}
 
     def __post_init__(self) -> None:
-        _check_masks(self.masks)
+        _check(self.suppress, self.masks)
 
     def __repr__(self) -> str:
         """Without how the server is reached, which can hold credentials."""

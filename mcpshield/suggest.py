@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 
-def nearest(word: str, valid: Iterable[str]) -> str:
-    """A clause to end an error with, naming the valid word that is closest to `word`."""
-    match = get_close_matches(word, list(valid), n=1, cutoff=0)
+def nearest(word: str, valid: Iterable[str], *, cutoff: float = 0) -> str:
+    """A clause to end an error with, naming the valid word that is closest to `word`, if any is close."""
+    match = get_close_matches(word, list(valid), n=1, cutoff=cutoff)
     return f"; the nearest is {match[0]!r}" if match else ""

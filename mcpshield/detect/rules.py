@@ -1,4 +1,4 @@
-"""Every built-in text rule, for `explain`, SARIF and the docs."""
+"""Every built-in rule that `suppress` switches off, for `explain`, SARIF and the docs."""
 
 import re
 
@@ -133,4 +133,26 @@ RULES: dict[str, Rule] = {
     "personal-card": Rule("A payment card number with a valid check digit (opt-in).", "4111 1111 1111 1111"),
     "personal-iban": Rule("An IBAN with valid check digits (opt-in).", "GB82 WEST 1234 5698 7654 32"),
     "personal-ssn": Rule("A US social security number (opt-in).", "078-05-1120"),
+}
+
+#: The rules that judge a call or a skill, and what each means.
+GUARD_RULES = {
+    "destructive": "The tool can delete or overwrite data, by its own annotations or by its name.",
+    "unannotated": "The strict preset treats a tool with no annotations as destructive.",
+    "outbound": "After untrusted content, a call sends to a destination that nothing vouches for.",
+    "private-to-source": "Private text may go to the very place that supplied untrusted content.",
+    "private-text": "Private text from one server goes to another, which is not trusted.",
+    "after-injection": "A call that is not read-only follows an injection in the same conversation.",
+    "overwrites-cut": "A write to something that had a part withheld when it was read.",
+    "credential": "The arguments hold a credential that this server did not issue.",
+    "sensitive-path": "The arguments name keys, credentials, shell history or the shield's own files.",
+    "link-local": "The arguments point at a link-local address, where clouds serve credentials.",
+    "egress-denied": "The policy's [egress] table, or the strict preset, forbids a destination.",
+    "marker": "The arguments hold one of the shield's markers, which would replace the withheld text.",
+    "sampling": "The strict preset asks before a server may use the client's model.",
+    "elicitation": "The strict preset asks before a server may question the user.",
+    "prompt_injection": "A skill holds text that attacks the model.",
+    "tool_creep": "A skill uses tools that it does not declare.",
+    "network_egress": "A skill reaches hosts outside `skills.hosts`.",
+    "fs_write_unsafe": "A skill writes outside the temporary directory.",
 }

@@ -11,7 +11,7 @@ from mcpshield.detect.unicode import visible
 from mcpshield.errors import CheckError
 from mcpshield.guards.scanning import ensure_scanned, is_risky, scan
 from mcpshield.hookspecs import hookimpl
-from mcpshield.messages import Definition, Event, Kind
+from mcpshield.messages import CAPABILITIES, Definition, Event, Kind
 from mcpshield.pins.canonical import identity
 from mcpshield.pins.diff import diff
 from mcpshield.requests import identity_of, pin_of
@@ -19,14 +19,6 @@ from mcpshield.server import FEW, Server
 from mcpshield.store.records import Pin
 from mcpshield.verdicts import Verdict, ask, deny
 
-# The capability under which a server declares each kind.
-_DECLARED: dict[Kind, str] = {
-    "tool": "tools",
-    "prompt": "prompts",
-    "template": "resources",
-    "resource": "resources",
-    "skill": "io.modelcontextprotocol/skills",
-}
 _NEW = ask("it was not there at first contact", rule="definition-new")
 _UNREVIEWED = ask("the strict preset trusts nothing until it is approved or locked", rule="definition-new")
 _UNLOCKED = deny("the lock does not list this version; review it and run `mcpshield lock`", rule="not-locked")
@@ -105,9 +97,9 @@ async def _take_baseline(server: Server, kind: Kind, definitions: Sequence[Defin
 
     lost: list[CheckError] = []
     async with anyio.create_task_group() as tasks:
-        for other in _DECLARED.keys() - {kind} if kind in _DECLARED else ():
+        for other in CAPABILITIES.keys() - {kind} if kind in CAPABILITIES else ():
             found[other] = ()
-            offered = capabilities is None or _DECLARED[other] in {
+            offered = capabilities is None or CAPABILITIES[other] in {
                 *capabilities,
                 *(capabilities.get("extensions") or ()),
             }
@@ -190,10 +182,8 @@ def _change(definition: Definition, pins: list[Pin]) -> Verdict | None:
     new = pin_of(definition)
     masked, redacted = identity(definition.wire, masks), identity(new.definition, masks)
     for pin in pins:
-        if (was := identity(pin.definition, masks)) == masked or (was, pin.identity) == (
-            redacted,
-            new.identity,
-        ):
+        was = identity(pin.definition, masks)
+        if was == masked or (was == redacted and pin.identity == new.identity):
             return None
     changes = diff(pins[-1].definition, new.definition, masks)
     if findings := definition.cache[scan]:

@@ -16,14 +16,13 @@ from mcpshield.detect.skills import declared_tools, declares, frontmatter_of, in
 from mcpshield.documents import text_in
 from mcpshield.errors import CheckError
 from mcpshield.hookspecs import hookimpl
-from mcpshield.messages import Call, Definition, Kind
+from mcpshield.messages import SKILLS, Call, Definition, Kind
 from mcpshield.policy import Policy
 from mcpshield.server import Server
 from mcpshield.store.ledger import touch
 from mcpshield.store.records import dump, load
 from mcpshield.verdicts import Json, Verdict, deny
 
-_EXTENSION = "io.modelcontextprotocol/skills"
 _MOST_FINDINGS = 20
 
 
@@ -88,7 +87,7 @@ class Skills:
 def _has_skills(server: Server) -> bool:
     if Known in server.state or server.baseline("skill").fingerprints.get("skill"):
         return True
-    return _EXTENSION in ((server.capabilities or {}).get("extensions") or ())
+    return SKILLS in ((server.capabilities or {}).get("extensions") or ())
 
 
 def _folder(uri: str) -> str:

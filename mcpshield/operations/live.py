@@ -23,7 +23,7 @@ from mcpshield.documents import PathLike
 from mcpshield.errors import ShieldError
 from mcpshield.hookspecs import hookimpl
 from mcpshield.keeper import Keeper
-from mcpshield.messages import Definition, Kind
+from mcpshield.messages import CAPABILITIES, Definition, Kind
 from mcpshield.operations.configs import ConfiguredServer
 from mcpshield.plugins import compile_hooks
 from mcpshield.policy import Policy
@@ -33,7 +33,7 @@ from mcpshield.store.opening import open_store
 from mcpshield.store.protocol import Store
 from mcpshield.store.records import Binding
 from mcpshield.verdicts import Json
-from mcpshield.wire.methods import LISTED, SKILLS
+from mcpshield.wire.methods import LISTED
 from mcpshield.wire.pages import ListingRefusedError
 from mcpshield.wire.scrubbed import scrubbed
 from mcpshield.wire.supplies import supply
@@ -44,13 +44,6 @@ T = TypeVar("T")
 Progress = Callable[[str], object] | None
 Definitions = dict[Kind, list[Definition]]
 
-_CAPABILITIES: dict[Kind, str] = {
-    "tool": "tools",
-    "prompt": "prompts",
-    "template": "resources",
-    "resource": "resources",
-    "skill": SKILLS,
-}
 _AT_ONCE = 8
 _STDERR_BYTES = 16_000
 _STDERR_LINES = 10
@@ -78,7 +71,7 @@ class Live:
         found: Definitions = {"instructions": self._instructions}
         for kind in kinds:
             found[kind] = []
-            declared = _CAPABILITIES[kind] in offered
+            declared = CAPABILITIES[kind] in offered
             try:
                 if declared or kind == "tool":
                     found[kind] = list(await self.server.peek(kind))

@@ -5,33 +5,12 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from mcpshield.detect.rules import RULES
+from mcpshield.detect.rules import GUARD_RULES, RULES
 from mcpshield.store.records import Request
 
-# `suppress` switches these off, as it does every rule of the scanner.
-_SUPPRESSIBLE = {
-    "destructive": "The tool can delete or overwrite data, by its own annotations or by its name.",
-    "unannotated": "The strict preset treats a tool with no annotations as destructive.",
-    "outbound": "After untrusted content, a call sends to a destination that nothing vouches for.",
-    "private-to-source": "Private text may go to the very place that supplied untrusted content.",
-    "private-text": "Private text from one server goes to another, which is not trusted.",
-    "after-injection": "A call that is not read-only follows an injection in the same conversation.",
-    "overwrites-cut": "A write to something that had a part withheld when it was read.",
-    "credential": "The arguments hold a credential that this server did not issue.",
-    "sensitive-path": "The arguments name keys, credentials, shell history or the shield's own files.",
-    "link-local": "The arguments point at a link-local address, where clouds serve credentials.",
-    "egress-denied": "The policy's [egress] table, or the strict preset, forbids a destination.",
-    "marker": "The arguments hold one of the shield's markers, which would replace the withheld text.",
-    "sampling": "The strict preset asks before a server may use the client's model.",
-    "elicitation": "The strict preset asks before a server may question the user.",
-    "prompt_injection": "A skill holds text that attacks the model.",
-    "tool_creep": "A skill uses tools that it does not declare.",
-    "network_egress": "A skill reaches hosts outside `skills.hosts`.",
-    "fs_write_unsafe": "A skill writes outside the temporary directory.",
-}
 MEANINGS = {
     **{name: rule.summary for name, rule in RULES.items()},
-    **_SUPPRESSIBLE,
+    **GUARD_RULES,
     "config-not-allowed": "The server is not on the allowlist.",
     "config-hidden-script": "The server runs from a hidden directory.",
     "config-home-script": "The server runs from a home directory.",
@@ -86,7 +65,7 @@ def _tables(request: Request, masks: Sequence[str]) -> Iterator[list[str]]:
     rules, reason = request.rules or (request.rule,), request.reason
     server, name = _key(request.server), glob.escape(request.name)
     places = {rule: re.findall(_DESTINATIONS[rule], reason) for rule in rules if rule in _DESTINATIONS}
-    known = {*RULES, *_SUPPRESSIBLE, *(finding.rule for finding in request.findings)}
+    known = {*RULES, *GUARD_RULES, *(finding.rule for finding in request.findings)}
     suppress = [rule for rule in rules if rule in known and not places.get(rule)]
     if suppress == ["credential"]:  # One kind of credential, not all of them.
         suppress = re.findall(r"\((secret-[\w-]+)\)", reason) or suppress

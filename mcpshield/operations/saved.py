@@ -79,7 +79,7 @@ def risk_of(kind: str, findings: Sequence[Finding]) -> Severity | None:
     from mcpshield.detect.skills import RULES, skill_band
 
     own = [finding for finding in findings if finding.rule in RULES]
-    bands = skill_band(own), band(finding for finding in findings if finding not in own)
+    bands = skill_band(own), band(finding for finding in findings if finding.rule not in RULES)
     return max(filter(None, bands), key=BANDS.index, default=None)
 
 

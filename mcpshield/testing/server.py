@@ -11,9 +11,10 @@ from mcp.shared.memory import create_client_server_memory_streams
 from mcp.shared.message import SessionMessage
 from mcp.types import CallToolResult, TextContent, jsonrpc_message_adapter
 
+from mcpshield.messages import SKILLS
 from mcpshield.verdicts import Json
 from mcpshield.wire.link import GONE
-from mcpshield.wire.methods import LISTED, LISTINGS, SKILLS, VERSION
+from mcpshield.wire.methods import LISTED, LISTINGS, VERSION
 
 
 def tool(name: str, description: str = "Does its job.", /, **fields: Any) -> Json:

@@ -11,12 +11,11 @@ import anyio
 import msgspec
 
 from mcpshield.errors import CheckError, StoppedError
-from mcpshield.messages import Definition, Kind
+from mcpshield.messages import SKILLS, Definition, Kind
 from mcpshield.server import Server
 from mcpshield.store.records import Request
 from mcpshield.verdicts import Json
 from mcpshield.wire.link import Link
-from mcpshield.wire.methods import SKILLS
 from mcpshield.wire.pages import Pages, fetch
 from mcpshield.wire.review import Holds, Review
 

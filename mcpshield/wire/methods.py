@@ -35,7 +35,6 @@ CHANGES: dict[str, tuple[Kind, ...]] = {
 }
 HANDSHAKES = ("initialize", "server/discover")
 CANCELLED = "notifications/cancelled"
-SKILLS = "io.modelcontextprotocol/skills"
 
 # What every request of the 2026-07-28 era has in its `_meta`.
 VERSION = "io.modelcontextprotocol/protocolVersion"

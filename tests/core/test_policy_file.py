@@ -23,6 +23,7 @@ GOOD = '# Ours.\npreset = "strict"\n[servers.github.tools."get_*"]\nlabels = ["u
         ('[[rules]]\ntool = "*"', ["rules[0]", "verdict"]),
         ('[[rules]]\nrate = "often"', ["rules[0]", "10/minute"]),
         ('[servers.a]\nmasks = ["("]', ["servers.a", "regular expression"]),
+        ('[servers.a.tools.b]\nsuppress = ["destructiv"]', ["servers.a.tools.b", "'destructive'"]),
         ("[limits]\npages = 0", ["limits", "pages"]),
         ('egress.deny = ["https://example.com"]', ["egress", "is a URL"]),
         ("preset = ", ["Invalid value"]),
