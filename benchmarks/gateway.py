@@ -62,7 +62,7 @@ class Caller:
                 body = await self._post(
                     "tools/call", params | ({"_meta": ENVELOPE} if self._stateless else {}), id=id
                 )
-                reply = json.loads(body.rpartition(b"data: ")[2] if not body.startswith(b"{") else body)
+                reply = json.loads((b"\n" + body).rpartition(b"\ndata: ")[2])
                 if reply["id"] != id or reply.get("result", {"isError": True}).get("isError"):
                     raise RuntimeError(f"a call failed: {reply}")
                 calls.append(time.perf_counter() - started)

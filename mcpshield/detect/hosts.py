@@ -27,7 +27,6 @@ _URL = re.compile(
     r"""(?:\[[\w:.%]++\]|\\(?![nrt"\\])|[^\s<>"`\\\]，。、；）」](?<!\]\())++""",
     re.I,
 )
-_URL_SIGN = re.compile(r"[:.](?:(?<=:)//|(?<=[wW]{3}\.))")
 _AUTHORITY = re.compile(r"(?:(?:https?|wss?|ftp):[/\\]*+|[a-z][a-z0-9+.-]*+://|[/\\]{2})([^/?#]*+)", re.I)
 _BARE = re.compile(r"(?:[^\s/@?#]*+@)*+(?:\[[\w:.%]++\]|[\w%。．｡.-]++)(?::\d*+)?(?=[/\\?#]|\Z)")
 _NETWORK = re.compile(rf"(?:(?<![\w.-])(?:{NETWORK_PROGRAMS})[ \t]|/dev/(?:tcp|udp)/)([^\n;|&]*+)")
@@ -46,10 +45,10 @@ _SIGN = re.compile(r"169|[:%\\]|metadata|instance-data|\A[\d\[]|[^\0-~]", re.I)
 
 def urls(text: str) -> Iterator[str]:
     """Each URL in a text, without the punctuation around it."""
-    position = 0
-    # A search for the signs skips through prose, and `_URL` tries every letter.
-    while (sign := _URL_SIGN.search(text, position)) and (
-        match := _URL.search(text, max(position, sign.start() - 16))
+    # A search for these signs skips through prose, and `_URL` tries every letter.
+    signs, position = text.encode("ascii", "replace").lower().replace(b"www.", b"://."), 0
+    while (sign := signs.find(b"://", position)) >= 0 and (
+        match := _URL.search(text, max(position, sign - 16))
     ):
         position = match.end()
         url = match[0].rstrip(".,;:!?'*")
