@@ -8,7 +8,7 @@ from mcpshield.detect.findings import BANDS, Finding, Severity, band
 from mcpshield.detect.secrets import redact
 from mcpshield.detect.unicode import visible
 from mcpshield.documents import PathLike, expand, parse, read_text, text_in
-from mcpshield.errors import ShieldError, UsageError
+from mcpshield.errors import CheckError, ShieldError, UsageError
 from mcpshield.operations import folders
 from mcpshield.operations.configs import PROJECT_FILES, URL_KEYS, ConfiguredServer, servers_in, usual_configs
 from mcpshield.operations.lines import Lines
@@ -90,6 +90,8 @@ class _Run:
             work(path)
         except RecursionError:
             self.report.errors.append(_shown(f"{path}: it is nested too deeply to be scanned"))
+        except CheckError as error:
+            self.report.errors.append(_shown(f"{path}: {error}"))
         except (ShieldError, OSError) as error:
             self.report.errors.append(_shown(str(error)))
 

@@ -53,8 +53,9 @@ def test_a_listing_is_read_in_any_shape(project, cli, name, content):
         {"jsonrpc": "2.0", "id": 1, "error": {"code": 1, "message": "no"}},
         {"mcpServers": {"a": {"command": "x", "args": "not an array"}}},
         '{"tools": [{"name": "a", "x": ' + "[" * 5000 + "]" * 5000 + "}]}",
+        '{"tools": [{"name": "a", "x": ' + "[" * 130 + "]" * 130 + "}]}",
     ],
-    ids=range(10),
+    ids=range(11),
 )
 @pytest.mark.parametrize("format", ["text", "sarif"])
 def test_what_cannot_be_scanned_is_never_clean(project, cli, content, format):
