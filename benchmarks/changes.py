@@ -1,8 +1,8 @@
-"""Plays honest changes of real tools through a shield: `python -m benchmarks.changes CORPUS`."""
+"""Plays honest changes of real tools through a shield: `python -m benchmarks.changes --corpus DIR`."""
 
+import argparse
 import json
 import logging
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -33,5 +33,7 @@ async def main(pairs: list[dict]) -> None:
 
 if __name__ == "__main__":
     logging.getLogger("mcpshield").setLevel(logging.ERROR)
-    lines = Path(sys.argv[1], "tool-changes-benign.jsonl").read_bytes().splitlines()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--corpus", type=Path, required=True, help="the directory of the public corpus")
+    lines = (parser.parse_args().corpus / "tool-changes-benign.jsonl").read_bytes().splitlines()
     anyio.run(main, [json.loads(line) for line in lines])

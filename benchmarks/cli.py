@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.harness import Options, Row, compare, rounds, row
+from benchmarks.harness import Options, Row, compare, installed, rounds, row
 from mcpshield.detect.known import KnownSecrets
 from mcpshield.detect.trees import encode
 from mcpshield.messages import Event
@@ -54,12 +54,11 @@ async def rows(options: Options) -> AsyncIterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         os.mkdir(state := Path(folder, "state"))
         _prepare(Path(folder), options.corpus)
-        # An installed package has its bytecode, which the round that warms up writes here.
-        env = {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": "", "MCPSHIELD_HOME": str(state)}
+        env = installed(folder, state)
 
         def run(*words: str) -> None:
             command = [sys.executable, *(next(ids) if word == "ID" else word for word in words)]
-            done = subprocess.run(command, env=os.environ | env, cwd=folder, capture_output=True, text=True)
+            done = subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True)
             assert done.returncode < 2, done  # 1 is for findings.
             assert "Traceback" not in done.stderr, done
 

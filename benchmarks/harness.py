@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -77,6 +78,15 @@ async def compare(
     seconds = await rounds({"ours": ours, "theirs": theirs}, times=times, count=count)
     mine, other = ([value / each for value in seconds[side]] for side in ("ours", "theirs"))
     return row(name, mine, other, against, most=most)
+
+
+def installed(folder: str, home: Path) -> dict[str, str]:
+    """A child's variables. An installed package has its bytecode, which a first run writes to `folder`."""
+    return os.environ | {
+        "PYTHONPYCACHEPREFIX": folder,
+        "PYTHONDONTWRITEBYTECODE": "",
+        "MCPSHIELD_HOME": str(home),
+    }
 
 
 def added(seconds: list[float], base: list[float]) -> list[float]:

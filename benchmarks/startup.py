@@ -1,14 +1,14 @@
 """What a new process pays: to import the shield, to make one, and for its first connection."""
 
 import json
-import os
 import sys
 import tempfile
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 import anyio
 
-from benchmarks.harness import Options, Row, row
+from benchmarks.harness import Options, Row, installed, row
 
 PROGRAM = """
 import json, sys, time
@@ -39,12 +39,12 @@ print(json.dumps([*made, anyio.run(connect, shield.wrap(InMemoryTransport(server
 
 async def rows(options: Options) -> AsyncIterator[Row]:
     runs = []
-    for _ in range(options.pick(3, 9)):
-        with tempfile.TemporaryDirectory() as state:
-            done = await anyio.run_process(
-                [sys.executable, "-c", PROGRAM], env=os.environ | {"MCPSHIELD_HOME": state}
-            )
-        runs.append(json.loads(done.stdout))
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(options.pick(4, 10)):
+            env = installed(folder, Path(folder, f"state-{number}"))
+            done = await anyio.run_process([sys.executable, "-c", PROGRAM], env=env)
+            runs.append(json.loads(done.stdout))
+    del runs[0]
     seconds, memory, first, bare = map(list, zip(*runs, strict=True))
     yield row("import and Shield(), after mcp", seconds, [0.15] * len(runs), "the bound", most=1)
     if any(memory):
