@@ -32,7 +32,7 @@ async def warm(*clients: Client) -> None:
 async def rows(options: Options) -> AsyncIterator[Row]:
     cases = [("memory", "adaptive", 1.25), ("stdio", "adaptive", 1.10), ("http", "adaptive", None)]
     modes = [(transport, mode, None) for transport, *_ in cases for mode in ("on-change", "always")]
-    for transport, recheck, most in cases + options.pick(modes[:2], modes):
+    for transport, recheck, most in cases + options.pick(modes[1:2], modes):
         async with (
             servers.client(transport, corpus=options.corpus) as bare,
             servers.client(transport, corpus=options.corpus, policy=Policy(recheck=recheck)) as guarded,
@@ -40,7 +40,7 @@ async def rows(options: Options) -> AsyncIterator[Row]:
             await warm(bare, guarded)
             # A round is long enough to take in its share of the audit trail's background writes.
             times = {"memory": 600, "stdio": 200, "http": 40}[transport] // (4 if recheck == "always" else 1)
-            name, rounds = f"call, 1 KB result, {transport}, {recheck}", options.pick(5, 21)
+            name, rounds = f"call, 1 KB result, {transport}, {recheck}", options.pick(3, 21)
             yield await compare(
                 name, caller(guarded), caller(bare), "bare", times=times, count=rounds, most=most
             )
@@ -50,7 +50,12 @@ async def rows(options: Options) -> AsyncIterator[Row]:
         for width in options.pick([100], [10, 100, 1000]):
             sides = (_together(caller(client), width) for client in (guarded, bare))
             yield await compare(
-                f"{width:,} concurrent calls", *sides, "bare", times=1000 // width, count=5, each=width
+                f"{width:,} concurrent calls",
+                *sides,
+                "bare",
+                times=1000 // width,
+                count=options.pick(3, 5),
+                each=width,
             )
 
 

@@ -21,13 +21,13 @@ from mcpshield.store.records import Request
 
 EVENTS, HELD, LIVE_TOOLS = 100_000, 100, 100
 BOUNDS = {"--help": 0.2, "scan tools.json --format json": 1.0}
-QUICK = [*BOUNDS, "review", "log --verify"]
+QUICK = [*BOUNDS, "review"]
 # In each line, ID stands for another held request at every run.
 COMMANDS = [
     *QUICK,
-    *("log --verdict deny", "explain ID", "approve ID --yes", "reject ID", "plugins", "secrets list"),
-    *("tokens list", "servers list", "init config.json --yes -o -", "lock config.json --yes --lock a.lock"),
-    *("verify config.json --yes --lock a.lock", "demo"),
+    *("log --verify", "log --verdict deny", "explain ID", "approve ID --yes", "reject ID", "plugins"),
+    *("secrets list", "tokens list", "servers list", "demo", "init config.json --yes -o -"),
+    *("lock config.json --yes --lock a.lock", "verify config.json --yes --lock a.lock"),
 ]
 
 

@@ -33,7 +33,7 @@ async def rows(options: Options) -> AsyncIterator[Row]:
             clients[part] = await stack.enter_async_context(client)
         await warm(*clients.values())
         sides = {name: caller(client) for name, client in clients.items()}
-        seconds = await rounds(sides, times=30, count=options.pick(31, 301))
+        seconds = await rounds(sides, times=30, count=options.pick(21, 301))
     for part, kept in PARTS.items():
         extra = added(seconds[part], seconds["the wire" if kept else "bare"])
         yield row(f"added to a call by {part}", extra, seconds["bare"], "bare")

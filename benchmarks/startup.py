@@ -40,7 +40,7 @@ print(json.dumps([*made, anyio.run(connect, shield.wrap(InMemoryTransport(server
 async def rows(options: Options) -> AsyncIterator[Row]:
     runs = []
     with tempfile.TemporaryDirectory() as folder:
-        for number in range(options.pick(4, 10)):
+        for number in range(options.pick(3, 10)):
             env = installed(folder, Path(folder, f"state-{number}"))
             done = await anyio.run_process([sys.executable, "-c", PROGRAM], env=env)
             runs.append(json.loads(done.stdout))
