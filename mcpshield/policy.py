@@ -3,6 +3,7 @@
 import glob
 import re
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -24,11 +25,16 @@ class Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     """A table of the policy file. Unknown keys are errors."""
 
 
+@cache  # The table that `ServerPolicy.tool` makes for each tool repeats the same ids.
+def _check_rule(rule: str) -> None:
+    """Refuse an id that is nearly a built-in one. Any other may be a plugin's."""
+    if rule not in _RULES and not glob.has_magic(rule) and (hint := nearest(rule, _RULES, cutoff=0.88)):
+        raise ValueError(f"`suppress` has {rule!r}, which is no rule{hint}")
+
+
 def _check(suppress: tuple[str, ...], masks: tuple[str, ...]) -> None:
     for rule in suppress:
-        # Any other id may be a plugin's.
-        if rule not in _RULES and not glob.has_magic(rule) and (hint := nearest(rule, _RULES, cutoff=0.88)):
-            raise ValueError(f"`suppress` has {rule!r}, which is no rule{hint}")
+        _check_rule(rule)
     for mask in masks:
         try:
             re.compile(mask)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -26,7 +26,7 @@ T = TypeVar("T")
 # Work on more bytes than this leaves the event loop.
 INLINE_BYTES = 32 * 1024
 # So does judging more held definitions than this, even if it has all been done before.
-FEW = 50
+_FEW = 50
 _SETTABLE = frozenset({"private", "untrusted", "outbound", "destructive", "writes"})
 
 
@@ -113,6 +113,17 @@ class Server:
         if size <= INLINE_BYTES and not self.core.chain.finders_wait:
             return work()
         return anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+
+    async def offload_once(
+        self, key: object, definitions: Collection[Definition], work: Callable[[], T]
+    ) -> T:
+        """Do work that caches its slow parts on definitions: in a thread, unless it has met them all."""
+        if len(definitions) <= _FEW and all(key in each.cache for each in definitions):
+            return work()
+        outcome = await anyio.to_thread.run_sync(work)
+        for each in definitions:
+            each.cache[key] = True
+        return outcome
 
     def finder(self, source: str, name: str) -> Callable[[str], list[Finding]] | None:
         """The plugins' detectors as one function, if there are any. Call it inside `offload`."""

@@ -59,9 +59,7 @@ class Scanner:
         found = {string: findings for _, string, findings in self.document(document, hits)} if hits else {}
         known: dict[str, list[Finding]] = {}
         for key, string in long:
-            if string not in known:
-                known[string] = self.text(string)
-            if findings := known[string] or find_keyed_secret(str(key), string):
+            if findings := self._field(str(key), string, known):
                 found[string] = findings
         return found
 
@@ -69,11 +67,14 @@ class Scanner:
         """The strings of a JSON document that have findings. Only those with a hit are decoded."""
         known: dict[str, list[Finding]] = {}
         for span, string, key in trees.strings_at(document, [at for at, _ in hits]):
-            findings = known.get(string)
-            if findings is None:
-                findings = known[string] = self.text(string)
-            if findings := findings or find_keyed_secret(key, string):
+            if findings := self._field(key, string, known):
                 yield span, string, findings
+
+    def _field(self, key: str, string: str, known: dict[str, list[Finding]]) -> list[Finding]:
+        """The findings in a string, or else in it beside its key. `known` has the strings scanned so far."""
+        if string not in known:
+            known[string] = self.text(string)
+        return known[string] or find_keyed_secret(key, string)
 
     def _json_text(self, data: bytes, hits: list[Hit]) -> Iterator[Finding]:
         """Findings whose spans stay inside one string, so that cutting them leaves valid JSON."""

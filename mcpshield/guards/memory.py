@@ -54,10 +54,11 @@ class Memory:
         self.sources.add(server)
         if conversation.named:
             conversation.mark(f"private {self._session} {server}")
-        key = hash((server, document)) if len(document) <= self._room else None
-        if server in self.blind or key in self._kept:
+        if len(document) > self._room:  # It cannot have been kept, so it need not be hashed.
+            self.blind.add(server)
+        if server in self.blind or (key := hash((server, document))) in self._kept:
             return
-        if key is None or len(document) + _OVERHEAD > self._left:
+        if len(document) + _OVERHEAD > self._left:
             self.blind.add(server)
             return
         self._kept.add(key)

@@ -9,7 +9,6 @@ from mcpshield.verdicts import Json
 
 # Only these lead to content blocks. A look-alike anywhere else, as in `structuredContent`, is text.
 _CARRIERS = ("content", "contents", "messages", "resource")
-_TEXT_BLOCK = frozenset({"type", "text"})
 
 
 def readable(payload: Json, call: Call | None) -> tuple[Json, bytes]:
@@ -21,8 +20,6 @@ def readable(payload: Json, call: Call | None) -> tuple[Json, bytes]:
 def without_payloads(value: Any, inner: bool = False) -> Any:
     """A copy with the payloads emptied, or the same object if it has none. The root is never a block."""
     if type(value) is list:
-        if len(value) == 1 and type(value[0]) is dict and value[0].keys() <= _TEXT_BLOCK:
-            return value
         items = [without_payloads(item, inner) for item in value]
         return value if all(map(is_, items, value)) else items
     if type(value) is dict:

@@ -15,7 +15,7 @@ from mcpshield.messages import CAPABILITIES, Definition, Event, Kind
 from mcpshield.pins.canonical import identity
 from mcpshield.pins.diff import diff
 from mcpshield.requests import identity_of, pin_of
-from mcpshield.server import FEW, Server
+from mcpshield.server import Server
 from mcpshield.store.records import Pin
 from mcpshield.verdicts import Verdict, ask, deny
 
@@ -55,8 +55,7 @@ class Pinning:
             await _record(server, welcome, "pinned")
         if not unmatched:
             return ambiguous
-        again = len(unmatched) <= FEW and all(each.cache.get(_judge_all) for each in unmatched)
-        held = _judge_all(unmatched) if again else await anyio.to_thread.run_sync(_judge_all, unmatched)
+        held = await server.offload_once(_judge_all, unmatched, lambda: _judge_all(unmatched))
         for definition, verdict in held.items():
             if verdict.diff and verdict.diff.grade == "hostile" and not definition.cache.get(Pinning):
                 reason = f"a change to {definition.name} brought in a finding"
@@ -146,8 +145,6 @@ def _is_welcome(definition: Definition) -> bool:
 
 def _judge_all(definitions: Sequence[Definition]) -> dict[Definition, Verdict]:
     verdicts = {each: verdict for each in definitions if (verdict := _judge(each))}
-    for definition in definitions:
-        definition.cache[_judge_all] = True
     groups = Counter(
         verdict.diff for verdict in verdicts.values() if verdict.diff and verdict.diff.grade == "cosmetic"
     )

@@ -9,7 +9,7 @@ from mcpshield.guards.carrying import declared, own_server, text_of
 from mcpshield.guards.memory import memory_of
 from mcpshield.guards.opaque import readable
 from mcpshield.messages import Call, Definition
-from mcpshield.server import INLINE_BYTES, Server
+from mcpshield.server import Server
 from mcpshield.verdicts import Json
 
 UNTRUSTED = "untrusted"
@@ -23,8 +23,7 @@ def note_result(call: Call, result: Json) -> None:
     conversation, server, labels = call.conversation, call.server, call.labels
     memory = memory_of(conversation, server.policy.limits.conversation_bytes)
     text, document = readable(result, call)
-    if len(document) > INLINE_BYTES or document.find(b"/trust-annotations") >= 0:
-        labels |= _declared_labels(result)
+    labels |= _declared_labels(result)
     if "untrusted" in labels or "private" in labels:
         _note_places(call, labels)
     if "private" in labels:

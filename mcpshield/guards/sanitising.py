@@ -31,7 +31,6 @@ INJECTED = "injected"
 Context = Literal["result", "prompt"]
 Outcome = Json | Verdict | None
 _MOST_LOGGED = 20
-_IMAGE = re.compile(rb"!\[|<img|<IMG")
 _UNSAFE_IN_MARKER = re.compile(r"[^\w.-]")
 
 
@@ -202,7 +201,7 @@ def _sanitise(
 ) -> Awaitable[Outcome] | None:
     text, document = readable(payload, cutter.call)
     memories = cutter.strangers()
-    if memories and not _IMAGE.search(document):
+    if memories and not (b"![" in document or b"<img" in document or b"<IMG" in document):
         memories = []
     size = len(document) + (sum(memory.backlog for memory in memories) * INDEX_COST if memories else 0)
     cleaning = cutter.server.offload(size, partial(cutter.clean, text, context, personal, memories))

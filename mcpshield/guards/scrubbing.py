@@ -69,7 +69,7 @@ class Scrubbing:
         return self.check_server_message(message)
 
     def _check(self, server: Server, name: str, payload: Json, call: Call | None) -> Outcome:
-        document = encode(payload)
+        document = call.encode(payload) if call else encode(payload)
         echoed = KnownSecrets in server.state and _MARKER in document
 
         async def scrub() -> Json | None:

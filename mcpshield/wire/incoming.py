@@ -108,9 +108,9 @@ class Incoming:
             keeper = self._server.core.keeper
             outcome = keeper.run() if time.monotonic() > keeper.fresh_until else next(steps)
         except StopIteration as done:
+            outcome = done.value
             if self._order.is_clear(notification):
                 return self._link.deliver(done.value)
-            outcome = done.value
         except Exception as error:
             outcome = error
         self._running += 1

@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-import anyio
-
 from mcpshield import approvals
 from mcpshield.messages import Definition, Kind
 from mcpshield.requests import definition_request, identity_of, unsettled
-from mcpshield.server import FEW, Server
+from mcpshield.server import Server
 from mcpshield.store import queue
 from mcpshield.store.records import Request
 from mcpshield.verdicts import Verdict
@@ -34,9 +32,9 @@ class Review:
         if not objections:
             return {}
         held = {each.name: each for each in definitions if objections.get(each.name)}
-        work = partial(self._requests, held.values(), objections)
-        again = len(held) <= FEW and all(each.cache.get(Review) for each in held.values())
-        holds = work() if again else await anyio.to_thread.run_sync(work)
+        holds = await server.offload_once(
+            Review, held.values(), partial(self._requests, held.values(), objections)
+        )
         await self._queue(holds.values())
         return holds if server.core.enforcing else {}
 
@@ -73,7 +71,7 @@ class Review:
     def _requests(self, held: Iterable[Definition], objections: dict[str, list[Verdict]]) -> Holds:
         holds = {}
         for definition in held:
-            about, definition.cache[Review] = identity_of(definition), True
+            about = identity_of(definition)
             if left := unsettled(self._server, about, objections[definition.name]):
                 if (key := tuple(left)) not in definition.cache:
                     definition.cache[key] = definition_request(definition, left)
