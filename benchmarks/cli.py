@@ -21,6 +21,8 @@ from mcpshield.store.records import Request
 
 EVENTS, HELD, LIVE_TOOLS = 100_000, 100, 100
 BOUNDS = {"--help": 0.2, "scan tools.json --format json": 1.0}
+# These exit with 1 if the corpus has a finding.
+MAY_FIND = {"scan", "lock", "verify"}
 QUICK = [*BOUNDS, "review"]
 # In each line, ID stands for another held request at every run.
 COMMANDS = [
@@ -31,7 +33,7 @@ COMMANDS = [
 ]
 
 
-def _prepare(folder: Path, corpus: Path | None) -> None:
+def _prepare(folder: Path, tools: list[object], corpus: Path | None) -> None:
     store = open_store(folder / "state")
     calls = [
         Event("call", "notes", "get_note", "allow", fingerprint=f"blake3:{n:064}") for n in range(EVENTS)
@@ -39,7 +41,6 @@ def _prepare(folder: Path, corpus: Path | None) -> None:
     trail.append(store, calls)
     held = [Request(f"{n:012}", "call", "notes", "delete", "destructive", "it deletes") for n in range(HELD)]
     queue.hold(store, held, Limits())
-    tools = inputs.rows(corpus, "tools-benign", "tool") if corpus else inputs.tools(6495, None)
     (folder / "tools.json").write_text(json.dumps({"tools": tools}))
     server = {
         "command": sys.executable,
@@ -51,16 +52,20 @@ def _prepare(folder: Path, corpus: Path | None) -> None:
 
 async def rows(options: Options) -> AsyncIterator[Row]:
     lines, ids = options.pick(QUICK, COMMANDS), (f"{n:012}" for n in range(HELD))
+    corpus = options.corpus
+    tools = inputs.rows(corpus, "tools-benign", "tool") if corpus else inputs.tools(6495, None)
     with tempfile.TemporaryDirectory() as folder:
         os.mkdir(state := Path(folder, "state"))
-        _prepare(Path(folder), options.corpus)
+        _prepare(Path(folder), tools, corpus)
         env = installed(folder, state)
 
         def run(*words: str) -> None:
             command = [sys.executable, *(next(ids) if word == "ID" else word for word in words)]
             done = subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True)
-            assert done.returncode < 2, done  # 1 is for findings.
+            assert done.returncode <= (1 if MAY_FIND.intersection(words) else 0), done
             assert "Traceback" not in done.stderr, done
+            if "scan" in words:
+                assert json.loads(done.stdout)["scanned"] == {"tool": len(tools)}
 
         sides = {line: partial(run, "-m", "mcpshield", *line.split()) for line in reversed(lines)}
         sides["python"] = partial(run, "-c", "import typer")
